@@ -1,0 +1,28 @@
+ENV := .conda
+BIN := $(ENV)/bin
+CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true) $(MAMBA_EXE) $(CONDA_EXE))
+
+.PHONY: demo test lint env
+
+demo: env
+	$(BIN)/occlusion-anomaly demo
+
+test: lint
+	$(BIN)/python -m pytest
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+env: $(ENV)/.installed
+
+$(ENV)/.created: environment.yml
+	$(if $(CONDA),,$(error Install micromamba (https://mamba.readthedocs.io), mamba or conda, then run make again))
+	rm -rf $(ENV)
+	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create --quiet --prefix "$(CURDIR)/$(ENV)" --file environment.yml
+	touch $@
+
+$(ENV)/.installed: $(ENV)/.created setup.py
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
+	touch $@

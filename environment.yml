@@ -1,0 +1,23 @@
+# The CPU environment that `make` creates. conda-forge builds Detectron2 for x86-64 only.
+name: occlusion-anomaly
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - detectron2=0.6=cpu*
+  - pytorch=2.10=cpu_mkl*
+  - torchvision=0.25=cpu*
+  - numpy=2.5
+  - pillow=12.3
+  - pycocotools=2.0.11
+  - matplotlib-base=3.10
+  - setuptools=81
+  - pip
+  - pip:
+      - huggingface_hub==2.9.0
+      - opencv-python-headless==5.1.0.95
+      - safetensors==0.8.0
+      - mypy==2.5.0
+      - pytest==9.2.0
+      - ruff==0.17.8
