@@ -1,0 +1,1 @@
+"""Images, video and label files in; results out. Needs neither torch nor Detectron2."""

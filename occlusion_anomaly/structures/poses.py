@@ -1,0 +1,81 @@
+"""Poses and the affine maps between an image and a part's upright frame.
+
+Points are continuous (x, y) with y down: pixel [row, column] has its centre at (column + 0.5, row + 0.5).
+Angles are degrees, counter-clockwise as seen on screen. A matrix is a 3x3 affine map of such points.
+A part is *upright* when its axis points along +x.
+"""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+
+class Pose(NamedTuple):
+    """The centre, direction and length in pixels that a part has, or would have if it were whole."""
+
+    x: float
+    y: float
+    angle: float
+    length: float
+
+
+def translation(x: float, y: float) -> np.ndarray:
+    return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], float)
+
+
+def scaling(x: float, y: float) -> np.ndarray:
+    return np.diag([x, y, 1.0])
+
+
+def rotation(angle: float, centre: tuple[float, float] = (0, 0)) -> np.ndarray:
+    """The paper's equation 1."""
+    return np.vstack([cv2.getRotationMatrix2D(centre, angle, 1), [0, 0, 1]])
+
+
+def apply(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Map (N, 2) points."""
+    return points @ matrix[:2, :2].T + matrix[:2, 2]
+
+
+def crop_to_image(pose: Pose, size: tuple[int, int], length: float) -> np.ndarray:
+    """Map an upright crop of ``size`` (width, height), in which the part is ``length`` long, into the image."""
+    scale = pose.length / length
+    centred = scaling(scale, scale) @ translation(-size[0] / 2, -size[1] / 2)
+    return translation(pose.x, pose.y) @ rotation(pose.angle) @ centred
+
+
+def warp(
+    pixels: np.ndarray,
+    matrix: np.ndarray,
+    size: tuple[int, int],
+    interpolation: int = cv2.INTER_LINEAR,
+    border: int = cv2.BORDER_CONSTANT,
+) -> np.ndarray:
+    """Draw ``pixels`` through ``matrix`` on a new image of ``size`` (width, height)."""
+    between_indices = translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5)  # OpenCV's centres are whole numbers
+    return cv2.warpAffine(pixels, between_indices[:2], size, flags=interpolation, borderMode=border)
+
+
+def bounds(matrix: np.ndarray, box: tuple[float, float, float, float]) -> tuple[int, int, int, int]:
+    """The whole pixels (x, y, width, height) that hold the mapped ``box`` (x, y, width, height)."""
+    x, y, width, height = box
+    corners = apply(matrix, np.array([[x, y], [x + width, y], [x, y + height], [x + width, y + height]]))
+    low, high = np.floor(corners.min(0)), np.ceil(corners.max(0))
+    return int(low[0]), int(low[1]), max(1, int(high[0] - low[0])), max(1, int(high[1] - low[1]))
+
+
+def pose_of_mask(mask: np.ndarray, aspect: float = 0) -> Pose:
+    """The pose of a non-empty mask's principal axis, pointing at its heavier end.
+
+    The length is at least ``aspect`` times the width, so that the mask fits a crop of that shape.
+    """
+    points = np.argwhere(mask)[:, ::-1] + 0.5
+    centroid = points.mean(0)
+    x, y = (points - centroid).T
+    angle = -np.degrees(np.arctan2(2 * (x * y).sum(), (x * x - y * y).sum())) / 2
+    upright = apply(rotation(-angle), points - centroid)
+    low, high = upright.min(0), upright.max(0)
+    middle, (length, width) = (low + high) / 2, high - low + 1
+    x, y = (centroid + apply(rotation(angle), middle[None])[0]).tolist()
+    return Pose(x, y, float(angle + 180 * (middle[0] > 0)) % 360, float(max(length, aspect * width)))

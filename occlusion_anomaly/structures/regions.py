@@ -1,0 +1,106 @@
+"""Masks that store only the box they occupy, so that cost follows the part's size and not the image's."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from . import poses
+
+Slices = tuple[slice, slice]
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """``pixels`` (H, W) or (H, W, C) with its top left corner at (x, y). It may reach outside the image."""
+
+    x: int
+    y: int
+    pixels: np.ndarray
+
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        """(x, y, width, height)"""
+        return self.x, self.y, self.pixels.shape[1], self.pixels.shape[0]
+
+    @property
+    def area(self) -> int:
+        return int(np.count_nonzero(self.pixels))
+
+    def overlap(self, box: tuple[int, int, int, int]) -> tuple[Slices, Slices]:
+        """Indices of the common area, into ``pixels`` and into an array that covers ``box``. They may be empty."""
+        x, y, width, height = box
+        left, top = max(self.x, x), max(self.y, y)
+        right = max(left, min(self.x + self.pixels.shape[1], x + width))
+        bottom = max(top, min(self.y + self.pixels.shape[0], y + height))
+        own = np.s_[top - self.y : bottom - self.y, left - self.x : right - self.x]
+        return own, np.s_[top - y : bottom - y, left - x : right - x]
+
+    def within(self, box: tuple[int, int, int, int]) -> np.ndarray:
+        """A new array that covers ``box``, zero where the region does not reach."""
+        canvas = np.zeros((box[3], box[2], *self.pixels.shape[2:]), self.pixels.dtype)
+        own, other = self.overlap(box)
+        canvas[other] = self.pixels[own]
+        return canvas
+
+    def clipped(self, width: int, height: int) -> "Region":
+        return Region(max(self.x, 0), max(self.y, 0), self.pixels[self.overlap((0, 0, width, height))[0]])
+
+    def tight(self) -> "Region":
+        """The same boolean mask in its smallest box."""
+        x, y, width, height = cv2.boundingRect(self.pixels.astype(np.uint8))
+        return Region(self.x + x, self.y + y, self.pixels[y : y + height, x : x + width].copy())
+
+    def shared_area(self, other: "Region") -> int:
+        own, theirs = self.overlap(other.box)
+        return int(np.count_nonzero(self.pixels[own] & other.pixels[theirs]))
+
+    def warped(self, matrix: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> "Region":
+        x, y, width, height = poses.bounds(matrix, self.box)
+        local = poses.translation(-x, -y) @ matrix @ poses.translation(self.x, self.y)
+        return Region(x, y, poses.warp(self.pixels, local, (width, height), interpolation))
+
+    def rle(self, width: int, height: int) -> dict[str, Any]:
+        """The boolean mask as compressed COCO RLE, for an image of that size."""
+        inside = self.clipped(width, height)
+        columns, rows = np.nonzero(np.diff(inside.pixels.T, axis=1, prepend=False, append=False))
+        flips, repeats = np.unique((columns + inside.x) * height + rows + inside.y, return_counts=True)
+        flips = flips[(repeats == 1) & (flips < width * height)]  # a run may go on in the next column
+        runs = np.diff(flips, prepend=0, append=width * height).tolist()
+        encoded = coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)
+        return {"size": [height, width], "counts": encoded["counts"].decode()}
+
+
+class RegionList:
+    """Regions as a field of Detectron2's Instances, which indexes its fields with tensors."""
+
+    def __init__(self, regions: Iterable[Region]) -> None:
+        self.regions = list(regions)
+
+    def __len__(self) -> int:
+        return len(self.regions)
+
+    def __iter__(self) -> Iterator[Region]:
+        return iter(self.regions)
+
+    def __getitem__(self, index: Any) -> "RegionList":
+        """Select by a slice, by indices or by a boolean mask."""
+        if isinstance(index, slice):
+            return RegionList(self.regions[index])
+        chosen = np.atleast_1d(index.tolist() if hasattr(index, "tolist") else index)
+        return RegionList(self.regions[i] for i in (np.flatnonzero(chosen) if chosen.dtype == bool else chosen))
+
+    @staticmethod
+    def cat(lists: Iterable["RegionList"]) -> "RegionList":
+        return RegionList(region for regions in lists for region in regions)
+
+    def to_masks(self, width: int, height: int) -> np.ndarray:
+        """(N, height, width) bool"""
+        masks = np.zeros((len(self), height, width), bool)
+        for mask, region in zip(masks, self.regions, strict=True):
+            own, there = region.overlap((0, 0, width, height))
+            mask[there] = region.pixels[own]
+        return masks

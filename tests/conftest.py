@@ -1,0 +1,103 @@
+"""Generated parts with known masks, and the sample that ships."""
+
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from pycocotools import mask as coco_mask
+
+import occlusion_anomaly
+from occlusion_anomaly.config import config_file, load_config
+
+SAMPLE = Path(occlusion_anomaly.__file__).parent / "sample"
+ROOT = Path(__file__).parents[1]
+INSTANT = config_file("quick_schedules/mask_rcnn_R_18_FPN_instant.yaml")
+OFFLINE = ["MODEL.WEIGHTS", "", "OCCLUSION_ANOMALY.HEAD.WEIGHTS", "", "MODEL.DEVICE", "cpu"]
+
+
+def key_mask(angle=0.0, centre=(80, 80), size=(160, 160), broken=False):
+    """A key: a ring with a hole, a shaft and two thin teeth. It is 100 px long and points along +x at angle 0."""
+    mask = np.zeros((400, 400), np.uint8)
+    cv2.circle(mask, (165, 200), 15, 255, -1)
+    cv2.circle(mask, (165, 200), 7, 0, -1)
+    mask[196:205, 178 : 215 if broken else 250] = 255
+    if not broken:
+        mask[205:216, 236:239] = mask[205:216, 244:247] = 255
+    matrix = cv2.getRotationMatrix2D((200, 200), angle, 1)
+    matrix[:, 2] += np.subtract(centre, 200)
+    return cv2.warpAffine(mask, matrix, size) > 127
+
+
+def photo(mask, colour=(40, 150, 210), floor=(90, 90, 90), seed=0):
+    noise = np.random.default_rng(seed).normal(0, 2, (*mask.shape, 3))
+    return np.clip(np.where(mask[..., None], colour, floor) + noise, 0, 255).astype(np.uint8)
+
+
+def rle(mask):
+    encoded = coco_mask.encode(np.asfortranarray(mask, np.uint8))
+    return {"size": encoded["size"], "counts": encoded["counts"].decode()}
+
+
+def iou(first, second):
+    return (first & second).sum() / (first | second).sum()
+
+
+def write_photos(folder, count=8):
+    folder.mkdir(parents=True)
+    for index in range(count):
+        cv2.imwrite(str(folder / f"{index}.png"), photo(key_mask(47 * index), seed=index))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    np.random.seed(0)
+
+
+@pytest.fixture(scope="session")
+def good_keys(tmp_path_factory):
+    return write_photos(tmp_path_factory.mktemp("data") / "keys" / "good")
+
+
+@pytest.fixture(scope="session")
+def coco_file(tmp_path_factory):
+    """Five images, in two classes, with RLE and polygons, a defective part, a crowd and an empty image."""
+    folder = tmp_path_factory.mktemp("coco")
+    images, labels = [], []
+    for index in range(5):
+        key = key_mask(30 * index, broken=index == 1) & (index < 4)
+        image = photo(key, seed=index)
+        if index < 4:
+            image[10:30, 10:40] = (200, 60, 60)
+            about = {"image_id": index + 1, "iscrowd": 0}
+            box = list(cv2.boundingRect(key.astype(np.uint8)))
+            own = {"segmentation": rle(key), "bbox": box, "area": int(key.sum()), "defective": index == 1}
+            labels.append({**about, "category_id": 3, **own})
+            block = {"segmentation": [[10, 10, 40, 10, 40, 30, 10, 30]], "bbox": [10, 10, 30, 20], "area": 600}
+            labels.append({**about, "category_id": 7, **block, "iscrowd": int(index == 3)})
+        cv2.imwrite(str(folder / f"{index}.png"), image)
+        images.append({"id": index + 1, "file_name": f"{index}.png", "width": 160, "height": 160})
+    coco = {
+        "images": images,
+        "annotations": [{"id": number, **label} for number, label in enumerate(labels, 1)],
+        "categories": [{"id": 3, "name": "key"}, {"id": 7, "name": "block"}],
+    }
+    (folder / "labels.json").write_text(json.dumps(coco))
+    return folder / "labels.json"
+
+
+@pytest.fixture
+def instant_cfg(coco_file):
+    from occlusion_anomaly.data.datasets import register_config_datasets
+
+    cfg = load_config(INSTANT, OFFLINE)
+    cfg.DATASETS.TRAIN = cfg.DATASETS.TEST = (str(coco_file),)
+    register_config_datasets(cfg)
+    return cfg
+
+
+@pytest.fixture(scope="session")
+def inspector():
+    return occlusion_anomaly.Inspector(SAMPLE / "model")
