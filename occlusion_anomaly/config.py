@@ -1,0 +1,146 @@
+"""The plugin's config keys, all under ``cfg.OCCLUSION_ANOMALY``, and the configs that ship with it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from detectron2.config import CfgNode, get_cfg
+from detectron2.utils.file_io import PathManager
+from iopath.common.file_io import g_pathmgr
+
+from .errors import FileError, InputError
+
+DEFAULT_CONFIG = "oriented_R_18.yaml"
+
+# iopath, which opens Detectron2's files, has a telemetry hook.
+PathManager.set_logging(False)
+g_pathmgr.set_logging(False)
+
+
+def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
+    """Add the plugin's keys to a Detectron2 config and register its modules."""
+    from . import data, modeling  # noqa: F401  (the imports fill Detectron2's registries and catalogs)
+
+    node = cfg.OCCLUSION_ANOMALY = CfgNode()
+    # Run the networks in bfloat16 on CPUs that have instructions for it. CUDA follows SOLVER.AMP instead.
+    node.CPU_BFLOAT16 = True
+    # The backbone sees the image shrunk by this factor. The upright head always crops from the unshrunk one.
+    node.BACKBONE_DOWNSCALE = 1
+
+    # Measured from the training photos when SCENES.ENABLED is set and IMAGE_SCALE is 0.
+    node.PARTS = CfgNode()
+    # Network pixels per photo pixel. At 0 the model takes images at the size that it is given them.
+    node.PARTS.IMAGE_SCALE = 0.0
+    # Per class, in network pixels: the extent along and across the part's axis.
+    node.PARTS.LENGTHS = []
+    node.PARTS.WIDTHS = []
+    # Per class: how many times the part looks the same in a full turn. 24 stands for round.
+    node.PARTS.SYMMETRIES = []
+
+    # Train on piles built from cut-outs (SceneMapper), not on the dataset's own images (RotatePasteMapper).
+    node.SCENES = CfgNode()
+    node.SCENES.ENABLED = False
+    # Parts are scaled so that an upright crop has about this many pixels.
+    node.SCENES.CROP_PIXELS = 26000
+    # Side of a scene, in network pixels.
+    node.SCENES.SIZE = 448
+    # Share of scenes that show an empty belt.
+    node.SCENES.EMPTY = 0.02
+
+    node.ROTATION = CfgNode()
+    node.ROTATION.ENABLED = False
+    # Angles are multiples of STEP degrees, plus up to JITTER degrees either way.
+    node.ROTATION.STEP = 15.0
+    node.ROTATION.JITTER = 0.0
+    # Grow the image so that its corners stay in view. Parts keep their size either way.
+    node.ROTATION.EXPAND = False
+
+    node.PASTE = CfgNode()
+    node.PASTE.ENABLED = False
+    # Fewest and most parts pasted into one image.
+    node.PASTE.COUNT = (1, 4)
+    # Strengths of the light that varies over a part, of its shadow and of its tilt. 0 turns one off.
+    node.PASTE.SHADING = 1.0
+    node.PASTE.SHADOW = 1.0
+    node.PASTE.TILT = 1.0
+    # Share of pasted good parts that get made-up damage, and so count as defective.
+    node.PASTE.DAMAGE = 0.0
+
+    # OrientedProposalGenerator.
+    node.PROPOSALS = CfgNode()
+    node.PROPOSALS.IN_FEATURES = ["res3", "res4"]
+    node.PROPOSALS.CHANNELS = 96
+    node.PROPOSALS.SCORE_THRESH = 0.07
+
+    node.HEAD = CfgNode()
+    # A name in ANOMALY_HEAD_REGISTRY: "UnclassifiedHead" or "UprightHead".
+    node.HEAD.NAME = "UnclassifiedHead"
+    # Detections of any class whose masks overlap by more than this IoU are one object.
+    node.HEAD.MASK_NMS_THRESH = 0.5
+    # UnclassifiedROIHeads: the RPN probability from which a proposal is an object though no class accepts it.
+    node.HEAD.OBJECTNESS_THRESH = 0.9
+    # UnclassifiedROIHeads: the classes that count as good, by index. Empty means all. COCO's fork is 42.
+    node.HEAD.GOOD_CLASSES = []
+    # UprightHead: the crop's (width, height), multiples of 16, and the length that a part has in it.
+    # They are measured along with PARTS.
+    node.HEAD.CROP_SIZE = (192, 96)
+    node.HEAD.PART_LENGTH = 160.0
+    # UprightHead: ResNet-18 weights for its trunk, loaded when MODEL.WEIGHTS has none for it.
+    node.HEAD.WEIGHTS = "timm://resnet18.a1_in1k"
+
+    node.VERDICT = CfgNode()
+    # A part whose anomaly score is above this is defective. Scores are log odds; `fit` calibrates the value.
+    node.VERDICT.THRESHOLD = 0.0
+    # A part with no defect in sight is hidden, not good, when less than this share of it shows.
+    node.VERDICT.MIN_VISIBLE = 0.5
+
+    # The UltralyticsYOLO baseline: version 2 or 3, and the share of its channels that it keeps.
+    node.YOLO = CfgNode()
+    node.YOLO.VERSION = 3
+    node.YOLO.WIDTH = 1.0
+
+    node.SOLVER = CfgNode()
+    # "SGD" is Detectron2's optimizer; the other choice is "AdamW".
+    node.SOLVER.OPTIMIZER = "SGD"
+    # AdamW: the learning rate of pretrained ResNet stages, as a share of SOLVER.BASE_LR.
+    node.SOLVER.TRUNK_LR_FACTOR = 1.0
+    # Batch norm keeps its statistics fixed over this last share of training, as it will at inference.
+    node.SOLVER.FROZEN_NORM_SHARE = 0.0
+
+
+def config_file(name: str) -> str:
+    """The path of a config that ships with the plugin, such as ``"mask_rcnn_R_101_FPN.yaml"``."""
+    package = Path(__file__).parent
+    installed = package / "configs"  # setup.py puts the checkout's configs/ here
+    return str((installed if installed.is_dir() else package.parent / "configs") / name)
+
+
+def load_config(path: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
+    """Detectron2's defaults and the plugin's, under a YAML file, under ``KEY VALUE`` overrides."""
+    cfg = get_cfg()
+    add_occlusion_anomaly_config(cfg)
+    if not Path(path).is_file():
+        raise FileError(path, "no such config file")
+    try:
+        cfg.merge_from_file(str(path), allow_unsafe=False)
+    except (KeyError, ValueError, TypeError, AttributeError, AssertionError, OSError, yaml.YAMLError) as error:
+        raise FileError(path, f"not a valid config: {error}") from None
+    try:
+        cfg.merge_from_list(list(overrides))
+    except (ValueError, AssertionError) as error:
+        raise InputError(f"bad config override: {error}") from None
+    return cfg
+
+
+def dump_config(cfg: CfgNode) -> str:
+    """YAML of all plugin keys and the changed stock keys. A full dump from Detectron2's main does not load on 0.6."""
+
+    def changed(node: CfgNode, defaults: CfgNode) -> dict[str, Any]:
+        return {
+            key: changed(value, defaults.get(key, {})) if isinstance(value, CfgNode) else value
+            for key, value in node.items()
+            if value != defaults.get(key)
+        }
+
+    return yaml.safe_dump({**changed(cfg, get_cfg()), "VERSION": cfg.VERSION})

@@ -1,0 +1,23 @@
+"""Cut-outs, damage, rotation, paste, mappers and dataset registration."""
+
+from .build import build_mapper, measure_parts
+from .datasets import dataset_records, register_dataset
+from .mapper import DonorPool, InferenceMapper, RotatePasteMapper
+from .paste import Paste, RandomPaste
+from .rotation import Rotation, StepRotation
+from .scenes import SceneMapper
+
+__all__ = [
+    "DonorPool",
+    "InferenceMapper",
+    "Paste",
+    "RandomPaste",
+    "RotatePasteMapper",
+    "Rotation",
+    "SceneMapper",
+    "StepRotation",
+    "build_mapper",
+    "dataset_records",
+    "measure_parts",
+    "register_dataset",
+]

@@ -1,0 +1,243 @@
+"""Made-up damage. A model that has seen only good parts accepts broken ones, so it must be shown some.
+
+Nothing here knows the part. Sizes are shares of its length or area, drawn on a log scale.
+Each kind returns new BGRA pixels and a bool mask of where a viewer could tell the difference.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from ..structures import poses
+from ..structures.regions import Region
+from .cutouts import FAR, NEAR, Cutout, box_around
+from .sampling import either_sign, log_uniform, pick, smooth_noise
+
+Damaged = tuple[np.ndarray, np.ndarray]
+MIN_DEFECT_PIXELS = 10
+
+
+class Blank:
+    """A padded copy of a cut-out, with the measures that the kinds of damage share."""
+
+    def __init__(self, cutout: Cutout) -> None:
+        self.length = cutout.length
+        self.pad = pad = int(0.15 * cutout.length) + 2
+        self.pixels = cv2.copyMakeBorder(cutout.region.pixels, pad, pad, pad, pad, cv2.BORDER_REPLICATE)
+        self.pixels[..., 3] = np.pad(cutout.region.pixels[..., 3], pad)
+        self.mask = self.pixels[..., 3] > 127
+        self.points = np.argwhere(self.mask)[:, ::-1].astype(np.float32)
+        self.size = float(np.sqrt(len(self.points)))
+        height, width = self.mask.shape
+        self.x, self.y = np.arange(width, dtype=np.float32)[None], np.arange(height, dtype=np.float32)[:, None]
+
+    def point(self, on_edge: bool) -> np.ndarray:
+        if not on_edge:
+            return self.points[np.random.randint(len(self.points))]
+        outlines = cv2.findContours(self.mask.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+        edge = np.concatenate(outlines)[:, 0]
+        return edge[np.random.randint(len(edge))].astype(np.float32)
+
+    def roughness(self) -> np.ndarray:
+        cell = max(2.0, log_uniform(0.03, 0.3) * self.size)
+        return smooth_noise(self.mask.shape, cell) * (cell * np.random.uniform(0, 0.35))
+
+    def beyond(self, share: float) -> tuple[np.ndarray, np.ndarray]:
+        """Signed distance from a line that has ``share`` of the part on its positive side, and a point on it."""
+        stretch = self.points.std(0) + 1e-3  # long parts break across their length
+        direction = np.random.standard_normal(2) * stretch ** np.random.uniform(0, 1)
+        direction = (direction / np.linalg.norm(direction)).astype(np.float32)
+        along = self.points @ direction
+        offset = np.quantile(along, 1 - share)
+        pivot = self.points[abs(along - offset) <= abs(along - offset).min() + 1].mean(0)
+        return self.x * direction[0] + self.y * direction[1] - np.float32(offset), pivot
+
+    def blob(self, centre: np.ndarray, radius: float, softness: float = 1) -> np.ndarray:
+        """Coverage, 0 to 1, of an uneven ellipse."""
+        angle, stretch = np.random.uniform(0, np.pi), log_uniform(1, 1.8)
+        cos, sin, x, y = float(np.cos(angle)), float(np.sin(angle)), self.x - centre[0], self.y - centre[1]
+        distance = np.hypot((x * cos + y * sin) / stretch, (y * cos - x * sin) * stretch)
+        distance += smooth_noise(self.mask.shape, max(2, radius * 0.7)) * (radius * np.random.uniform(0, 0.3))
+        return np.clip((radius - distance) / softness + 0.5, 0, 1)
+
+    def removed(self, coverage: np.ndarray) -> Damaged:
+        pixels = self.pixels.copy()
+        pixels[..., 3] = pixels[..., 3] * (1 - coverage)
+        if np.random.rand() < 0.4:  # a broken face catches the light differently
+            face = cv2.GaussianBlur((coverage * self.mask).astype(np.float32), (0, 0), np.random.uniform(0.8, 2))
+            pixels[..., :3] = np.clip(pixels[..., :3] * (1 + np.random.uniform(-1, 0.7) * face[..., None]), 0, 255)
+        return pixels, self.mask & (coverage > 0.5)
+
+    def painted(self, colours: np.ndarray, coverage: np.ndarray) -> Damaged:
+        pixels, near = self.pixels.copy(), coverage > 0
+        old, new = pixels[near, :3], np.broadcast_to(colours, (*near.shape, 3))[near]
+        pixels[near, :3] = np.clip(old + (new - old.astype(np.float32)) * coverage[near, None], 0, 255)
+        return pixels, self.difference(pixels)
+
+    def remapped(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        x, y = x.astype(np.float32), y.astype(np.float32)
+        return cv2.remap(self.pixels, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+    def difference(self, pixels: np.ndarray) -> np.ndarray:
+        change = cv2.absdiff(pixels, self.pixels)
+        colour = np.maximum(np.maximum(change[..., 0], change[..., 1]), change[..., 2])
+        return (change[..., 3] > 127) | ((colour > 22) & self.mask & (pixels[..., 3] > 127))
+
+
+def _with_piece_moved(pixels: np.ndarray, piece: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    moved, rest = pixels.copy(), pixels.copy()
+    moved[..., 3] = pixels[..., 3] * piece
+    rest[..., 3] -= moved[..., 3]
+    moved = poses.warp(moved, matrix, (piece.shape[1], piece.shape[0]), border=cv2.BORDER_REPLICATE)
+    alpha = cv2.add(moved[..., 3], rest[..., 3])
+    cv2.copyTo(moved, (moved[..., 3] > rest[..., 3]).astype(np.uint8), rest)
+    rest[..., 3] = alpha
+    return rest
+
+
+def _distance_to(mask: np.ndarray) -> np.ndarray:
+    return cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3)
+
+
+def cut(blank: Blank) -> Damaged:
+    """An end or a side has broken off."""
+    distance, _ = blank.beyond(log_uniform(0.01, 0.2) if np.random.rand() < 0.4 else np.random.uniform(0.15, 0.65))
+    return blank.removed(np.clip(distance + blank.roughness() + 0.5, 0, 1))
+
+
+def bite(blank: Blank) -> Damaged:
+    """A chip is missing from the edge or, less often, from the middle."""
+    centre = blank.point(on_edge=np.random.rand() < 0.9)
+    return blank.removed(blank.blob(centre, max(2.5, log_uniform(0.05, 0.4) * blank.size)))
+
+
+def limb(blank: Blank) -> Damaged:
+    """One thin feature, such as a tine, a pin or a tip, is short, gone or bent."""
+    depth = _distance_to(~blank.mask)
+    radius = log_uniform(min(2.5, depth.max() / 2), max(0.8 * depth.max(), 0.6))
+    from_body = _distance_to(depth > radius) - radius - 1
+    count, limbs = cv2.connectedComponents((blank.mask & (from_body > 0)).astype(np.uint8))
+    weights = np.bincount(limbs[blank.mask & (from_body > 2)], minlength=count) ** 0.5
+    if not weights.any():
+        return blank.pixels, np.zeros_like(blank.mask)
+    chosen = limbs == np.random.choice(count, p=weights / weights.sum())
+    reach = float(from_body[chosen].max())
+    piece = (_distance_to(chosen) < 1.5) & (from_body > reach * max(0, np.random.uniform(-0.25, 0.75)))
+    if np.random.rand() < 0.6 or not (piece & chosen).any():
+        return blank.removed(piece.astype(np.float32))
+    root = piece & chosen & (from_body <= from_body[piece & chosen].min() + 1)
+    y, x = np.argwhere(root).mean(0) + 0.5
+    angle = np.clip(np.degrees(log_uniform(4, 20) / reach), 7, 50) * either_sign()
+    pixels = _with_piece_moved(blank.pixels, piece, poses.rotation(angle, (x, y)))
+    return pixels, (pixels[..., 3] > 127) != blank.mask
+
+
+def crack(blank: Blank) -> Damaged:
+    """The part has split, and its pieces have opened or slid apart."""
+    pixels, seams = blank.pixels, np.zeros_like(blank.mask)
+    for _ in range(pick((1, 1, 2, 3))):
+        distance, _ = blank.beyond(np.random.uniform(0.1, 0.5))
+        outward = np.array([distance[0, 1] - distance[0, 0], distance[1, 0] - distance[0, 0]])
+        distance = distance + blank.roughness()
+        line = np.argwhere(blank.mask & (abs(distance) < 1.5))[:, ::-1]
+        if not len(line):
+            continue
+        gap = max(2.0, log_uniform(0.02, 0.22) * blank.size)
+        hinge = line[pick((0, -1))]
+        span = line.mean(0) - hinge
+        opening = np.sign(span[1] * outward[0] - span[0] * outward[1])  # the way that turns the piece outwards
+        angle = opening * min(25, np.degrees(gap / (np.linalg.norm(span) + 1))) * np.random.rand()
+        shift = (outward + 0.4 * np.random.standard_normal(2)) * gap * np.random.rand()
+        matrix = poses.translation(*shift) @ poses.rotation(angle, (float(hinge[0]), float(hinge[1])))
+        pixels = _with_piece_moved(pixels, np.clip(distance + 0.5, 0, 1), matrix)
+        seams |= (distance > -2) & (distance < 2 * gap + 2)
+    opened = seams & blank.mask & (pixels[..., 3] <= 127)
+    if opened.any() and np.random.rand() < 0.6:
+        shade = 1 - np.random.uniform(0.2, 0.7) * np.exp(-_distance_to(opened) / np.random.uniform(1, 4))
+        pixels[..., :3] = pixels[..., :3] * shade[..., None]
+    return pixels, opened
+
+
+def bend(blank: Blank) -> Damaged:
+    """One end has turned about a point inside the part."""
+    distance, pivot = blank.beyond(np.random.uniform(0.05, 0.5))
+    ramp = np.clip(distance / (log_uniform(0.03, 0.15) * blank.length) + 0.5, 0, 1)
+    angle = ramp * np.float32(np.radians(np.random.uniform(9, 32)) * either_sign())
+    cos, sin, x, y = np.cos(angle), np.sin(angle), blank.x - pivot[0], blank.y - pivot[1]
+    pixels = blank.remapped(pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos)
+    outline = (pixels[..., 3] > 127) != blank.mask
+    return pixels, outline & (outline.sum() > 0.15 * len(blank.points))  # a turned piece of a disc is still a disc
+
+
+def dent(blank: Blank) -> Damaged:
+    """A small area is pushed aside."""
+    centre, radius = blank.point(on_edge=np.random.rand() < 0.7), max(3, log_uniform(0.06, 0.25) * blank.size)
+    weight = np.exp(-((blank.x - centre[0]) ** 2 + (blank.y - centre[1]) ** 2) / (2 * radius**2))
+    angle, push = np.random.uniform(0, 2 * np.pi), radius * np.random.uniform(0.7, 1.4)
+    pixels = blank.remapped(blank.x + weight * push * np.cos(angle), blank.y + weight * push * np.sin(angle))
+    return pixels, blank.difference(pixels) & (weight > 0.3)
+
+
+def stain(blank: Blank) -> Damaged:
+    """A spot of another colour or brightness, flat or grainy."""
+    radius = max(2.5, log_uniform(0.04, 0.25) * blank.size)
+    coverage = blank.blob(blank.point(on_edge=False), radius, softness=log_uniform(1, radius))
+    colour = np.random.uniform(0, 255) + np.random.standard_normal(3) * pick((0, 15, 50))
+    if np.random.rand() < 0.5:
+        coverage *= np.clip(0.8 + 0.5 * smooth_noise(coverage.shape, np.random.uniform(1.5, 3)), 0, 1)
+    return blank.painted(colour, coverage * np.random.uniform(0.45, 1))
+
+
+def scratch(blank: Blank) -> Damaged:
+    """One or a few thin light or dark strokes."""
+    strokes = np.zeros(blank.mask.shape, np.uint8)
+    centre, reach = blank.point(on_edge=False), max(4, log_uniform(0.06, 0.4) * blank.size)
+    heading = np.random.standard_normal(2)
+    heading *= reach / np.linalg.norm(heading)
+    for _ in range(pick((1, 1, 2, 4))):
+        path = centre + np.outer((-1, 0, 1), heading) + np.random.standard_normal((3, 2)) * reach * 0.2
+        cv2.polylines(strokes, [path.astype(np.int32)], False, (255,), pick((1, 1, 2)), cv2.LINE_AA)
+    colour = blank.pixels[..., :3] + np.float32(np.random.uniform(35, 120) * either_sign())
+    return blank.painted(colour, strokes / np.float32(255))
+
+
+def swap(blank: Blank) -> Damaged:
+    """A patch shows the surface of another place on the part."""
+    target, source = blank.point(on_edge=False), blank.point(on_edge=False)
+    matrix = poses.translation(*target) @ poses.rotation(np.random.uniform(0, 360)) @ poses.translation(*-source)
+    moved = poses.warp(blank.pixels, matrix, blank.mask.shape[::-1], border=cv2.BORDER_REPLICATE)
+    return blank.painted(moved[..., :3], blank.blob(target, max(3, log_uniform(0.06, 0.25) * blank.size), 2))
+
+
+KINDS: dict[Callable[[Blank], Damaged], float] = {
+    cut: 0.17,
+    bite: 0.1,
+    limb: 0.22,
+    crack: 0.09,
+    bend: 0.09,
+    dent: 0.08,
+    stain: 0.11,
+    scratch: 0.07,
+    swap: 0.07,
+}
+
+
+def damage(cutout: Cutout, kind: Callable[[Blank], Damaged] | None = None) -> Cutout:
+    """A damaged copy with its defect marked, or the cut-out itself if no attempt left a mark that shows."""
+    if np.count_nonzero(cutout.region.pixels[..., 3] > 127) < 4 * MIN_DEFECT_PIXELS:
+        return cutout
+    blank = Blank(cutout)
+    for _ in range(5):
+        pixels, changed = (kind or list(KINDS)[np.random.choice(len(KINDS), p=list(KINDS.values()))])(blank)
+        left = pixels[..., 3] > 127
+        if changed.sum() < MIN_DEFECT_PIXELS or left.sum() < 0.25 * len(blank.points):
+            continue
+        marked = cv2.dilate(changed.astype(np.uint8), np.ones((3, 3), np.uint8))
+        defect = marked * np.where(_distance_to(left) < 0.04 * cutout.length, np.uint8(NEAR), np.uint8(FAR))
+        rows, columns = box_around(pixels[..., 3] | defect)
+        x, y = cutout.region.x - blank.pad + columns.start, cutout.region.y - blank.pad + rows.start
+        region = Region(x, y, pixels[rows, columns].copy())
+        return replace(cutout, region=region, defective=True, defect=defect[rows, columns].copy())
+    return cutout

@@ -1,0 +1,120 @@
+"""Find the one part in an unlabelled photo.
+
+The floor is whatever a smooth colour surface explains, and whatever can be reached from there without crossing
+an edge, which takes in soft shadows. Pixels along edges go to the side whose colour is nearer.
+"""
+
+import cv2
+import numpy as np
+
+from ..errors import InputError
+from ..io.images import resize
+
+WORKING_SIZE = 900  # larger photos are searched at this size, then again around the part
+MIN_CONTRAST = 5.0  # in Lab units
+MIN_LENGTH = 24  # pixels
+
+
+def find_part(image: np.ndarray) -> np.ndarray:
+    """The (H, W) bool mask of the photo's part. Raises InputError if it shows none, several or half of one."""
+    height, width = image.shape[:2]
+    mask = _find_at_working_size(image)
+    x, y, box_width, box_height = cv2.boundingRect(mask.astype(np.uint8))
+    length = max(box_width, box_height)
+    if length < MIN_LENGTH:
+        raise InputError(f"no part found: the largest object is only {length} pixels long")
+    if max(height, width) > max(WORKING_SIZE, 3 * length):
+        margin = length // 2
+        near = np.s_[max(0, y - margin) : y + box_height + margin, max(0, x - margin) : x + box_width + margin]
+        mask[near] = _find_at_working_size(image[near])
+    return mask
+
+
+def _find_at_working_size(image: np.ndarray) -> np.ndarray:
+    small = resize(image, min(1, WORKING_SIZE / max(image.shape[:2])))
+    mask = _only_part(_foreground(small)).astype(np.uint8) * 255
+    return cv2.resize(mask, (image.shape[1], image.shape[0])) > 127
+
+
+def _foreground(image: np.ndarray) -> np.ndarray:
+    lab = cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_BGR2Lab)
+    soft = cv2.GaussianBlur(lab, (0, 0), 1.0)
+    floor = _floor_colours(lab)
+    contrast = np.linalg.norm(soft - floor, axis=2)
+    level = cv2.threshold(cv2.convertScaleAbs(contrast, alpha=2), 0, 1, cv2.THRESH_OTSU)[0] / 2
+    noise = float(np.median(contrast))
+    level = max(level, 3 * noise, MIN_CONTRAST)
+    strong = contrast > level
+    if not strong.any():
+        raise InputError("no part found: nothing stands out from the background")
+
+    slope = np.linalg.norm(np.dstack(np.gradient(soft, axis=(0, 1))), axis=2)
+    outline = strong & ~_eroded(strong, 3)
+    smooth = slope < max(2.5 * np.median(slope), 0.15 * np.percentile(slope[outline], 75))
+    count, patches = cv2.connectedComponents(smooth.astype(np.uint8), connectivity=4)
+    sizes = np.bincount(patches.ravel(), minlength=count)
+    plain = contrast < max(0.4 * level, 2 * noise)
+    is_floor = (np.bincount(patches[plain], minlength=count) > 0.3 * sizes) & (sizes >= 12)
+    is_floor[0] = False
+    background = is_floor[patches]
+    core = strong & ~background & (contrast > 0.8 * cv2.dilate(contrast, np.ones((5, 5), np.uint8)))
+    core &= contrast > 0.6 * cv2.dilate(contrast, np.ones((15, 15), np.uint8))  # not the shade in a notch
+    if not core.any() or not background.any():
+        raise InputError("no part found: nothing with a clear outline stands out from the background")
+    to_part = np.linalg.norm(lab - nearest_colours(soft, core), axis=2)
+    to_floor = np.linalg.norm(lab - nearest_colours(soft, background), axis=2)
+    mask = ~background & (to_part < to_floor) & (contrast > 0.4 * level)
+    return _without_highlights(mask, background | plain)
+
+
+def _floor_colours(lab: np.ndarray) -> np.ndarray:
+    """A cubic surface through the floor's colours, grown inwards from the photo's rim."""
+    side = 64
+    colours = cv2.resize(lab, (side, side), interpolation=cv2.INTER_AREA).reshape(-1, 3)
+    y, x = (np.mgrid[:side, :side].reshape(2, -1) + 0.5) / side * 2 - 1
+    powers = sorted(((i, j) for i in range(4) for j in range(4 - i)), key=sum)
+    basis = np.stack([x**i * y**j for i, j in powers], axis=1)
+    rim = np.maximum(abs(x), abs(y)) > 0.8
+    error = np.linalg.norm(colours - np.median(colours[rim], axis=0), axis=1)
+    floor = rim & (error <= np.percentile(error[rim], 70))
+    for terms in (3, 3, 6, 6, 10, 10):
+        surface = basis[:, :terms] @ np.linalg.lstsq(basis[floor, :terms], colours[floor], rcond=None)[0]
+        error = np.linalg.norm(colours - surface, axis=1)
+        floor = error <= 3 * np.median(error[floor]) + 1
+    return cv2.resize(surface.reshape(side, side, 3).astype(np.float32), (lab.shape[1], lab.shape[0]))
+
+
+def nearest_colours(image: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Give every pixel the colour of the nearest ``known`` one."""
+    _, nearest = cv2.distanceTransformWithLabels(
+        (~known).astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    return image[known][nearest - 1]
+
+
+def _eroded(mask: np.ndarray, size: int) -> np.ndarray:
+    return cv2.erode(mask.astype(np.uint8), np.ones((size, size), np.uint8)) > 0
+
+
+def _without_highlights(mask: np.ndarray, background: np.ndarray) -> np.ndarray:
+    """Fill the gaps that show no floor. Those that do are the part's holes."""
+    count, gaps = cv2.connectedComponents((~mask).astype(np.uint8), connectivity=4)
+    floor = np.bincount(gaps[background].astype(int), minlength=count)
+    return mask | (floor < 0.001 * mask.sum() + 1)[gaps]
+
+
+def _only_part(mask: np.ndarray) -> np.ndarray:
+    """Drop crumbs and whatever runs along or out of the frame, such as a belt's edge."""
+    joined = cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+    count, objects = cv2.connectedComponents(joined)
+    areas = np.bincount(objects[mask], minlength=count)
+    rim = np.concatenate([objects[0], objects[-1], objects[:, 0], objects[:, -1]])
+    at_rim = np.bincount(rim, minlength=count) > 0
+    inner = np.where(at_rim, 0, areas)
+    best = int(inner.argmax())
+    if inner[best] <= 0.1 * areas.max():
+        raise InputError("no part found that lies wholly inside the frame")
+    others = int((inner > 0.3 * inner[best]).sum())
+    if others > 1:
+        raise InputError(f"it shows {others} separate objects, not one part")
+    return mask & (objects == best)

@@ -1,0 +1,72 @@
+"""The mapper that turns photos of single good parts into labelled piles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from detectron2.config import CfgNode, configurable
+
+from .annotations import Record
+from .floors import draw_floor
+from .layers import Layer, to_instances
+from .library import PartLibrary
+from .paste import RandomPaste
+
+
+class SceneMapper:
+    """Build a new pile for every record: floor, damage, rotation, paste, then the camera's own flaws."""
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        floors: list[np.ndarray],
+        paste: RandomPaste,
+        size: int = 448,
+        empty_share: float = 0.02,
+        image_format: str = "BGR",
+    ) -> None:
+        self.floors, self.paste, self.size = floors, paste, size
+        self.empty_share, self.image_format = empty_share, image_format
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, library: PartLibrary) -> dict[str, Any]:
+        return {
+            "floors": library.floors,
+            "paste": RandomPaste(cfg, draw_cutout=library.draw_cutout),
+            "size": cfg.OCCLUSION_ANOMALY.SCENES.SIZE,
+            "empty_share": cfg.OCCLUSION_ANOMALY.SCENES.EMPTY,
+            "image_format": cfg.INPUT.FORMAT,
+        }
+
+    def __call__(self, record: Record) -> Record:
+        image = draw_floor(self.floors, self.size)
+        layers: Sequence[Layer] = []
+        if np.random.rand() >= self.empty_share:
+            paste = self.paste.get_transform(image)
+            image, layers = paste.apply_image(image), paste.layers
+        return {
+            "image_id": record.get("image_id"),
+            "image": to_tensor(_photographed(image), self.image_format),
+            "height": self.size,
+            "width": self.size,
+            "instances": to_instances((self.size, self.size), layers),
+        }
+
+
+def _photographed(image: np.ndarray) -> np.ndarray:
+    """Vary focus, exposure and noise. Cut-outs lose sharpness as they are turned, so most scenes get some back."""
+    sharpen, gain = np.random.uniform(-0.4, 1.0), np.exp(np.random.normal(0, 0.05))
+    soft = cv2.GaussianBlur(image, (3, 3), 0)
+    image = cv2.addWeighted(image, gain * (1 + sharpen), soft, -gain * sharpen, np.random.normal(0, 3))
+    noise = np.random.randint(256, size=image.shape[:2], dtype=np.uint8)
+    level = np.random.uniform(0, 0.035)
+    return cv2.addWeighted(image, 1, cv2.cvtColor(noise, cv2.COLOR_GRAY2BGR), level, -127.5 * level)
+
+
+def to_tensor(image: np.ndarray, image_format: str) -> torch.Tensor:
+    """A BGR image as the (3, H, W) uint8 tensor that a model with that INPUT.FORMAT takes."""
+    pixels = cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image_format == "RGB" else np.array(image)
+    return torch.from_numpy(pixels).permute(2, 0, 1)

@@ -1,0 +1,103 @@
+import cv2
+import numpy as np
+import pytest
+from conftest import SAMPLE, iou, key_mask, photo, write_photos
+
+from occlusion_anomaly import InputError
+from occlusion_anomaly.data.alignment import align
+from occlusion_anomaly.data.cutouts import lift
+from occlusion_anomaly.data.floors import empty_floor
+from occlusion_anomaly.data.foreground import find_part
+from occlusion_anomaly.data.photos import load_photos
+from occlusion_anomaly.io.images import read_image
+from occlusion_anomaly.structures.regions import Region
+
+LOOKS = {
+    "bright on dark": ((200, 200, 200), (50, 50, 50)),
+    "dark on bright": ((50, 50, 50), (200, 200, 200)),
+    "same brightness": ((60, 60, 200), (60, 130, 60)),
+    "dark on dark": ((18, 18, 18), (60, 60, 60)),
+}
+
+
+@pytest.mark.parametrize("look", LOOKS)
+def test_teeth_and_holes_stay_while_shadow_belt_edge_and_crumbs_go(look):
+    mask = key_mask(25, (120, 110), (240, 200))
+    image = photo(np.zeros_like(mask), floor=LOOKS[look][1]) * np.linspace(0.85, 1.1, 240)[:, None]
+    image *= 1 - 0.35 * cv2.GaussianBlur(np.roll(mask, (6, 5), (0, 1)).astype(float), (0, 0), 4)[..., None]
+    image[mask] = image[8:14] = image[170:174, 30:34] = LOOKS[look][0]
+    found = find_part(image.clip(0, 255).astype(np.uint8))
+    assert iou(found, mask) > 0.93
+    assert not found[125, 88]  # the ring's hole
+
+
+def test_a_small_part_in_a_large_photo_keeps_its_detail():
+    mask = key_mask(10, (1500, 700), (2400, 1600))
+    assert iou(find_part(photo(mask)), mask) > 0.93
+
+
+def test_a_real_fork_keeps_four_tines():
+    mask = find_part(read_image(SAMPLE / "good/000.jpg"))
+    row = mask[np.flatnonzero(mask.any(1))[0] + 20]
+    assert np.count_nonzero(np.diff(row.astype(int)) == 1) == 4
+
+
+def test_bad_photos_are_named_and_left_out(tmp_path, caplog):
+    folder = write_photos(tmp_path / "keys")
+    bad = {
+        "empty.png": (np.zeros((160, 160), bool), "no part"),
+        "two.png": (key_mask(0, (80, 40)) | key_mask(0, (80, 120)), "2 separate objects"),
+        "touching.png": (key_mask(0) | key_mask(90), "several parts that touch"),
+        "cut.png": (key_mask(0, (130, 80)), "inside the frame"),
+    }
+    for name, (mask, _) in bad.items():
+        cv2.imwrite(str(folder / name), photo(mask))
+    (folder / "text.jpg").write_text("not a photo")
+    (folder / "._0.png").write_text("a Mac's resource fork")
+    dataset = load_photos(folder)
+    assert (len(dataset.records), len(dataset.left_out), dataset.categories) == (8, 5, ["keys"])
+    for name, (_, cause) in bad.items():
+        assert cause in dataset.left_out[str(folder / name)]
+        assert name in caplog.text
+
+
+def test_subfolders_are_part_types(tmp_path):
+    for name in ("left", "right"):
+        write_photos(tmp_path / name, 2)
+    dataset = load_photos(tmp_path)
+    assert dataset.categories == ["left", "right"]
+    assert [record["annotations"][0]["category_id"] for record in dataset.records] == [0, 0, 1, 1]
+    (tmp_path / "none").mkdir()
+    with pytest.raises(InputError, match="none: no photos"):
+        load_photos(tmp_path / "none")
+
+
+def parts_of(masks):
+    return [lift(photo(mask), Region(0, 0, mask).tight()) for mask in masks]
+
+
+def test_aligned_angles_differ_as_the_photos_do():
+    angles = np.random.uniform(0, 360, 9)
+    found, shape = align(parts_of(map(key_mask, angles)))
+    offsets = np.array([pose.angle for pose in found]) - angles
+    assert np.abs((offsets - offsets[0] + 180) % 360 - 180).max() < 2.5
+    assert shape.symmetry == 1
+    assert shape.length == pytest.approx(100, abs=4)
+
+
+@pytest.mark.parametrize(("corners", "squash", "symmetry"), [(4, 0.4, 2), (3, 1, 3), (4, 1, 4), (60, 1, 24)])
+def test_symmetry(corners, squash, symmetry):
+    def polygon(angle):
+        turns = np.arange(corners) * 2 * np.pi / corners
+        points = (np.cos(turns) + 1j * squash * np.sin(turns)) * 60 * np.exp(1j * angle) + 80 + 80j
+        outline = (np.column_stack([points.real, points.imag]) * 16).astype(np.int32)
+        return cv2.fillPoly(np.zeros((160, 160), np.uint8), [outline], 1, shift=4) > 0
+
+    assert align(parts_of(map(polygon, np.random.uniform(0, 7, 8))))[1].symmetry == symmetry
+
+
+def test_an_emptied_floor_has_no_trace_of_the_part():
+    mask = key_mask(30)
+    floor = empty_floor(photo(mask), mask, margin=5)
+    assert np.abs(floor.astype(int) - 90).max() < 15
+    assert floor[mask].std() > 1  # it has the floor's grain
