@@ -1,0 +1,54 @@
+# What `occlusion-anomaly fit` trains: oriented proposals and the upright head, on piles pasted from good parts.
+# The scale, the crop's size and the number of classes are measured from the training photos.
+VERSION: 2
+MODEL:
+  META_ARCHITECTURE: OcclusionAnomalyRCNN
+  WEIGHTS: timm://resnet18.a1_in1k
+  PIXEL_MEAN: [123.675, 116.28, 103.53]
+  PIXEL_STD: [58.395, 57.12, 57.375]
+  BACKBONE:
+    NAME: build_resnet_backbone
+    FREEZE_AT: 1
+  RESNETS:
+    DEPTH: 18
+    RES2_OUT_CHANNELS: 64
+    NORM: BN
+    OUT_FEATURES: [res3, res4]
+  PROPOSAL_GENERATOR:
+    NAME: OrientedProposalGenerator
+  ROI_HEADS:
+    NAME: ""
+    SCORE_THRESH_TEST: 0.3
+INPUT:
+  FORMAT: RGB
+  MIN_SIZE_TEST: 0
+DATALOADER:
+  NUM_WORKERS: 0
+  FILTER_EMPTY_ANNOTATIONS: false
+TEST:
+  DETECTIONS_PER_IMAGE: 1000
+SOLVER:
+  IMS_PER_BATCH: 2
+  BASE_LR: 0.002
+  WEIGHT_DECAY: 0.02
+  # For tools/train_net.py. `fit` has a schedule of its own, which follows the clock.
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  MAX_ITER: 3000
+  WARMUP_ITERS: 90
+OCCLUSION_ANOMALY:
+  BACKBONE_DOWNSCALE: 2
+  SCENES:
+    ENABLED: true
+  ROTATION:
+    ENABLED: true
+    JITTER: 7.5
+  PASTE:
+    ENABLED: true
+    COUNT: [1, 8]
+    DAMAGE: 0.45
+  HEAD:
+    NAME: UprightHead
+  SOLVER:
+    OPTIMIZER: AdamW
+    TRUNK_LR_FACTOR: 1.0
+    FROZEN_NORM_SHARE: 0.2

@@ -1,0 +1,47 @@
+"""Small pieces that the networks share."""
+
+import torch
+from detectron2.layers import Conv2d
+from torch import nn
+from torch.nn import functional as F
+
+
+def conv_block(in_channels: int, out_channels: int, size: int = 3, dilation: int = 1) -> Conv2d:
+    """Convolution, batch norm, ReLU."""
+    padding = dilation * (size // 2)
+    norm = nn.BatchNorm2d(out_channels)
+    return Conv2d(
+        in_channels, out_channels, size, padding=padding, dilation=dilation, bias=False, norm=norm, activation=F.relu_
+    )
+
+
+class TopDown(nn.Module):
+    """Merge a coarse feature map into one of twice its resolution, of any size."""
+
+    def __init__(self, coarse_channels: int, fine_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.coarse = nn.Conv2d(coarse_channels, out_channels, 1, bias=False)
+        self.fine = nn.Conv2d(fine_channels, out_channels, 1, bias=False)
+        self.output = conv_block(out_channels, out_channels)
+
+    def forward(self, coarse: torch.Tensor, fine: torch.Tensor) -> torch.Tensor:
+        doubled = F.interpolate(self.coarse(coarse), scale_factor=2)
+        return self.output(self.fine(fine) + doubled[..., : fine.shape[2], : fine.shape[3]])
+
+
+class Predictor(nn.Conv2d):
+    """A last 1x1 layer. It stays in float32 under autocast: bfloat16 has too few digits for scores and offsets."""
+
+    def __init__(self, in_channels: int, bias: torch.Tensor) -> None:
+        super().__init__(in_channels, len(bias), 1)
+        nn.init.normal_(self.weight, std=0.01)
+        self.bias = nn.Parameter(bias.float())
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            return super().forward(features.float())
+
+
+def cpu_has_bfloat16() -> bool:
+    """Without these instructions bfloat16 is emulated, and slower than float32."""
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())

@@ -1,0 +1,25 @@
+"""Paste the small masks that heads predict into an image, each in its own box."""
+
+import numpy as np
+from detectron2.structures import Instances
+
+from ..structures import poses
+from ..structures.regions import Region
+
+
+def paste_mask(probabilities: np.ndarray, matrix: np.ndarray, size: tuple[int, int]) -> Region:
+    """The pixels of an image of ``size`` (width, height) where a map, drawn through ``matrix``, is above one half."""
+    soft = Region(0, 0, probabilities).warped(matrix).clipped(*size)
+    return Region(soft.x, soft.y, soft.pixels > 0.5).tight()
+
+
+def paste_box_masks(detections: Instances, size: tuple[int, int]) -> list[Region]:
+    """Mask R-CNN's (N, 1, M, M) ``pred_masks`` in an image of ``size`` (width, height)."""
+    height, width = detections.image_size
+    to_output = poses.scaling(size[0] / width, size[1] / height)
+    masks = detections.pred_masks[:, 0].float().cpu().numpy()
+    regions = []
+    for mask, (left, top, right, bottom) in zip(masks, detections.pred_boxes.tensor.tolist(), strict=True):
+        to_box = poses.translation(left, top) @ poses.scaling((right - left) / len(mask), (bottom - top) / len(mask))
+        regions.append(paste_mask(mask, to_output @ to_box, size))
+    return regions

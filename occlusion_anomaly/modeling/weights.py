@@ -1,0 +1,87 @@
+"""``timm://`` paths for MODEL.WEIGHTS, and the check that loaded weights fit the model."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from detectron2.utils.file_io import PathManager
+from iopath.common.file_io import PathHandler
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from ..errors import FileError, InputError
+
+TIMM_PREFIX = "timm://"
+RESNET_KEY = re.compile(r"backbone\.(bottom_up\.)?(stem|res\d)\.")
+#: Their shape follows the number of classes, so fine-tuning on other classes starts them anew.
+CLASS_LAYER = re.compile(r"\.(cls_score|bbox_pred|mask_head\.predictor|network\.classifier)\.")
+
+
+def timm_weights(source: str) -> dict[str, Tensor]:
+    """A timm ResNet under Detectron2's names. ``source`` is ``timm://NAME`` or ``timm:///path/model.safetensors``."""
+    path = name = source.removeprefix(TIMM_PREFIX)
+    if not name.endswith(".safetensors"):
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        try:
+            cached = try_to_load_from_cache(f"timm/{name}", "model.safetensors")
+            path = cached if isinstance(cached, str) else hf_hub_download(f"timm/{name}", "model.safetensors")
+        except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
+            fix = "on a machine without a network, copy the Hugging Face cache (HF_HOME) from one that has run `fit`"
+            raise FileError(source, f"cannot download timm/{name} from huggingface.co ({error}); {fix}") from None
+    if not os.path.isfile(path):
+        raise FileError(path, "no such weights file")
+    return {_renamed(key): value for key, value in load_file(path).items() if not key.startswith("fc.")}
+
+
+def _renamed(key: str) -> str:
+    key = re.sub(r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}", key)
+    key = re.sub(r"^(conv1|bn1)", r"stem.\1", key)
+    key = re.sub(r"bn(\d)", r"conv\1.norm", key)
+    return key.replace("downsample.0", "shortcut").replace("downsample.1", "shortcut.norm")
+
+
+def save_backbone(weights: dict[str, Tensor], path: Path) -> str:
+    """Write ResNet weights as a checkpoint whose keys Detectron2 matches to the backbone by their endings."""
+    torch.save({"model": weights, "matching_heuristics": True}, path)
+    return str(path)
+
+
+class TimmHandler(PathHandler):
+    """Lets every Detectron2 checkpointer, DefaultTrainer's too, read ``timm://`` paths."""
+
+    def _get_supported_prefixes(self) -> list[str]:
+        return [TIMM_PREFIX]
+
+    def _get_local_path(self, path: str, force: bool = False, **kwargs: Any) -> str:
+        self._folder = TemporaryDirectory()  # lives until the next call
+        return save_backbone(timm_weights(path), Path(self._folder.name, "backbone.pth"))
+
+
+PathManager.register_handler(TimmHandler(), allow_override=True)
+
+
+def check_fit(model: nn.Module, missing: Collection[str], unexpected: Collection[str]) -> None:
+    """Raise where Detectron2 would warn. It reports a weight of the wrong shape as missing.
+
+    A checkpoint may lack whole heads, and layers that depend on the classes: training fills those.
+    """
+
+    def piece(key: str) -> str:
+        return "backbone's ResNet" if RESNET_KEY.match(key) else ".".join(key.split(".")[: 1 + key.startswith("roi_")])
+
+    keys = [key for key in model.state_dict() if not CLASS_LAYER.search(key) and "num_batches" not in key]
+    # Frozen batch norm makes up the statistics that a checkpoint lacks, so they prove nothing.
+    loaded = {piece(key) for key in keys if key not in missing and "running_" not in key}
+    if misfits := [key for key in keys if key in missing and (RESNET_KEY.match(key) or piece(key) in loaded)]:
+        raise InputError(
+            f"the weights do not fit: {len(misfits)} are missing or of another shape, such as {misfits[0]}"
+        )
+    own = tuple(f"{name}." for name, _ in model.named_children())
+    if extra := [key for key in unexpected if key.startswith(own) and not re.search("cell_anchors|num_batches", key)]:
+        raise InputError(f"the weights are of another model: {len(extra)} have no place here, such as {extra[0]}")
