@@ -1,0 +1,5 @@
+"""Matching, figures and the Detectron2 evaluators."""
+
+from .evaluators import AnomalyEvaluator, LocalizationEvaluator
+
+__all__ = ["AnomalyEvaluator", "LocalizationEvaluator"]

@@ -1,0 +1,96 @@
+"""Pair an image's labels with its predictions. Predictions are parts as results.json has them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from ..io.labels import decode_mask, to_rle
+from ..structures.poses import pose_of_mask
+
+MATCH_IOU = 0.5
+MIN_SHOWN = 0.5  # a part counts when this much of it shows and, if it is defective, this much of its defect
+Geometry = Literal["segmentation", "bbox"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one labelled part that counts."""
+
+    defective: bool
+    defect: str | None
+    visible_fraction: float | None
+    angle: float  #: of its long axis, 0 to 180
+    best_box_iou: float  #: with any prediction, matched or not
+    verdict: str | None = "missed"  #: None if it was found by a model that gives no verdicts
+    anomaly_score: float | None = None
+    confidence: float | None = None
+    box_iou: float | None = None
+    mask_iou: float | None = None
+
+    @property
+    def found(self) -> bool:
+        return self.verdict != "missed"
+
+
+@dataclass(frozen=True)
+class ImageOutcome:
+    labels: list[Outcome]
+    spurious: list[str | None]  #: the verdicts of predictions that match no label
+
+
+def match(iou: np.ndarray) -> dict[int, int]:
+    """Row -> column, one to one, best overlap first."""
+    pairs: dict[int, int] = {}
+    rows, columns = np.nonzero(iou >= MATCH_IOU)
+    for index in np.argsort(-iou[rows, columns], kind="stable"):
+        if rows[index] not in pairs and columns[index] not in pairs.values():
+            pairs[int(rows[index])] = int(columns[index])
+    return pairs
+
+
+def overlaps(first: Sequence[Any], second: Sequence[Any], crowd: bool = False) -> np.ndarray:
+    """IoU of RLEs or of XYWH boxes. With ``crowd``, the share of each ``first`` that lies inside each ``second``."""
+    if not len(first) or not len(second):
+        return np.zeros((len(first), len(second)))
+    return coco_mask.iou(first, second, [crowd] * len(second))
+
+
+def _counts(label: dict[str, Any]) -> bool:
+    shown = [label.get("visible_fraction"), label.get("defect_visible") if label.get("defective") else None]
+    return all(share is None or share >= MIN_SHOWN for share in shown)
+
+
+def compare(record: dict[str, Any], parts: Sequence[dict[str, Any]], on: Geometry = "segmentation") -> ImageOutcome:
+    """Match without regard to class, since a defective part may be of none. A find inside a crowd is not spurious."""
+    size = record["width"], record["height"]
+    labels: list[dict[str, Any]] = []
+    crowds: list[dict[str, Any]] = []
+    for annotation in record.get("annotations", []):
+        rle = to_rle(annotation.get("segmentation"), *size)
+        entry = {**annotation, "segmentation": rle, "bbox": coco_mask.toBbox(rle).tolist()}
+        (crowds if annotation.get("iscrowd") else labels).append(entry)
+    keys = ["bbox", "segmentation"] if all("segmentation" in part for part in parts) else ["bbox"]
+    iou = {key: overlaps([label[key] for label in labels], [part[key] for part in parts]) for key in keys}
+    pairs = match(iou[on])
+
+    outcomes = []
+    for row, label in enumerate(labels):
+        if not _counts(label):
+            continue
+        whole = decode_mask(label.get("amodal_segmentation") or label["segmentation"], *size)
+        about = (bool(label.get("defective")), label.get("defect"), label.get("visible_fraction"))
+        place = (pose_of_mask(whole).angle % 180 if whole.any() else 0.0, float(iou["bbox"][row].max(initial=0)))
+        if (column := pairs.get(row)) is None:
+            outcomes.append(Outcome(*about, *place))
+            continue
+        part, box_iou = parts[column], float(iou["bbox"][row, column])
+        mask_iou = float(iou["segmentation"][row, column]) if "segmentation" in iou else None
+        outcomes.append(
+            Outcome(*about, *place, part.get("verdict"), part.get("anomaly_score"), part["score"], box_iou, mask_iou)
+        )
+    in_crowd = overlaps([part[on] for part in parts], [crowd[on] for crowd in crowds], crowd=True) >= MATCH_IOU
+    extra = [part for column, part in enumerate(parts) if column not in pairs.values() and not in_crowd[column].any()]
+    return ImageOutcome(outcomes, [part.get("verdict") for part in extra])
