@@ -1,0 +1,1 @@
+"""Other methods, behind the same trainer and evaluators, and the experiments that compare them."""

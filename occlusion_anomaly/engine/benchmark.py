@@ -1,0 +1,53 @@
+"""Fit and score every part set in a folder, through the commands that users call."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from tabulate import tabulate
+
+from ..errors import FileError
+from ..evaluation.figures import format_figure
+from ..io.files import read_json
+from .scoring import HEADLINE
+
+COMMAND = (sys.executable, "-m", "occlusion_anomaly")
+
+
+def find_sets(data: Path, names: Sequence[str] = ()) -> list[Path]:
+    """A set is a folder with ``good/`` and ``piles/labels.json``. ``data`` may be one itself."""
+    sets = [path for path in (data, *sorted(data.glob("*"))) if (path / "good").is_dir()]
+    sets = [path for path in sets if (path / "piles/labels.json").is_file() and (not names or path.name in names)]
+    if not sets or len(sets) < len(set(names)):
+        raise FileError(data, f"it lacks a set with good/ and piles/labels.json {' '.join(names)}".strip())
+    return sets
+
+
+def _run(*arguments: object) -> tuple[float, float]:
+    """Run a command in a process of its own. Returns its minutes and its peak memory in GB."""
+    start = time.monotonic()
+    with subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise ChildProcessError(f"`{' '.join(map(str, arguments))}` failed")
+    return (time.monotonic() - start) / 60, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+
+
+def benchmark(sets: Sequence[Path], out: Path, fit_options: Sequence[str] = ()) -> str:
+    """A Markdown table. ``fit`` is given the set's ``good_piles/`` if it has them."""
+    rows = []
+    for folder in sets:
+        name = folder.resolve().name
+        model = out / name / "model"
+        piles = ["--piles", folder / "good_piles"] if (folder / "good_piles").is_dir() else []
+        minutes, memory = _run("fit", folder / "good", "--out", model, "--overwrite", *piles, *fit_options)
+        for split in ("piles", "singles"):
+            if (folder / split / "labels.json").is_file():
+                _run("evaluate", model, folder / split / "labels.json", "--out", out / name / split)
+                figures = read_json(out / name / split / "metrics.json")
+                cost = [f"{minutes:.1f}", f"{memory:.1f}"] if split == "piles" else ["", ""]
+                rows.append([name, split, *(format_figure(figures[key]) for key in HEADLINE), *cost])
+    return tabulate(rows, ["set", "images", *HEADLINE, "fit min", "fit GB"], "github", disable_numparse=True)

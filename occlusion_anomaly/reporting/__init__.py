@@ -1,0 +1,1 @@
+"""Drawings and the HTML report. Needs neither torch nor Detectron2."""
