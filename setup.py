@@ -27,6 +27,7 @@ setup(
         "matplotlib>=3.6",
         "numpy>=1.24",
         "opencv-python-headless>=4.8",
+        "openvino>=2025.1",
         "pillow>=10.1",
         "pycocotools>=2.0.7",
         "pyyaml>=6",
@@ -34,6 +35,10 @@ setup(
         "tabulate>=0.9",
         "tqdm>=4.60",
     ],
-    extras_require={"baselines": ["ultralytics>=8.4,<8.5"]},
+    extras_require={
+        "train": ["nncf>=3.0", "onnx>=1.17", "onnxruntime>=1.21"],
+        "baselines": ["ultralytics>=8.4,<8.5"],
+        "patchcore": ["anomalib>=2.0"],
+    },
     entry_points={"console_scripts": ["occlusion-anomaly = occlusion_anomaly.cli:main"]},
 )

@@ -7,13 +7,7 @@ MODEL:
   PIXEL_MEAN: [123.675, 116.28, 103.53]
   PIXEL_STD: [58.395, 57.12, 57.375]
   BACKBONE:
-    NAME: build_resnet_backbone
-    FREEZE_AT: 1
-  RESNETS:
-    DEPTH: 18
-    RES2_OUT_CHANNELS: 64
-    NORM: BN
-    OUT_FEATURES: [res3, res4]
+    NAME: build_shallow_resnet_backbone
   PROPOSAL_GENERATOR:
     NAME: OrientedProposalGenerator
   ROI_HEADS:
@@ -29,14 +23,13 @@ TEST:
   DETECTIONS_PER_IMAGE: 1000
 SOLVER:
   IMS_PER_BATCH: 2
-  BASE_LR: 0.002
+  BASE_LR: 0.005
   WEIGHT_DECAY: 0.02
   # For tools/train_net.py. `fit` has a schedule of its own, which follows the clock.
   LR_SCHEDULER_NAME: WarmupCosineLR
   MAX_ITER: 3000
   WARMUP_ITERS: 90
 OCCLUSION_ANOMALY:
-  BACKBONE_DOWNSCALE: 2
   SCENES:
     ENABLED: true
   ROTATION:
@@ -46,9 +39,9 @@ OCCLUSION_ANOMALY:
     ENABLED: true
     COUNT: [1, 8]
     DAMAGE: 0.45
+    FOREIGN: 0.15
   HEAD:
     NAME: UprightHead
   SOLVER:
-    OPTIMIZER: AdamW
-    TRUNK_LR_FACTOR: 1.0
+    OPTIMIZER: Muon
     FROZEN_NORM_SHARE: 0.2

@@ -5,9 +5,14 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from . import __version__
 from .errors import InputError
+
+if TYPE_CHECKING:
+    from .inspection.team import Team
+    from .reporting.run import Run
 
 EXIT_UNREAD, EXIT_WRONG_CALL, EXIT_INTERRUPTED = 1, 2, 130
 
@@ -18,41 +23,66 @@ def _demo(args: argparse.Namespace) -> int:
     return _evaluate(args)
 
 
+def _options(args: argparse.Namespace) -> dict[str, Any]:
+    return {key: value for key, value in vars(args).items() if key != "run" and value is not None}
+
+
 def _fit(args: argparse.Namespace) -> int:
     from .engine.fitting import fit
 
-    fit(**{key: value for key, value in vars(args).items() if key != "run" and value is not None})
+    fit(**_options(args))
     return 0
 
 
 def _calibrate(args: argparse.Namespace) -> int:
     from .engine.calibration import calibrate
 
-    calibrate(args.model, args.piles, false_reject=args.false_reject, device=args.device, progress=args.progress)
+    calibrate(**_options(args))
     return 0
 
 
-def _inspect(args: argparse.Namespace) -> int:
+def _export(args: argparse.Namespace) -> int:
+    from .engine.export import export
+
+    export(**_options(args))
+    return 0
+
+
+def _start(args: argparse.Namespace, **options: Any) -> tuple["Run", "Team"]:
     from .inspection import Inspector
+    from .inspection.team import Team
+    from .reporting.run import Run
+
+    team = Team.from_environment()
+    inspector = Inspector(args.model, team.own_device(args.device), args.runtime)
+    return Run(inspector, args.out, progress=args.progress, **options), team
+
+
+def _inspect(args: argparse.Namespace) -> int:
+    from .io.coco_export import to_coco
+    from .io.files import read_json, write_json
     from .io.sources import list_sources
-    from .reporting.run import DRAWINGS, inspect_sources
+    from .reporting.run import DRAWINGS
 
     sources = list_sources(args.inputs, skip=args.out / DRAWINGS)
-    inspector = Inspector(args.model, args.device)
-    report = inspect_sources(
-        inspector, sources, args.out, max_frames=args.max_frames, draw=args.draw, progress=args.progress
-    )
-    print(f"{report.summary()}\nReport: {args.out / 'report.html'}")
-    return EXIT_UNREAD if report.unread else 0
+    run, team = _start(args, max_frames=args.max_frames, draw=args.draw, draw_video=args.video, stream=args.jsonl)
+    if run(sources, team):
+        run.report.write(args.out / "report.html")
+        if args.coco:
+            write_json(args.out / "results_coco.json", to_coco(read_json(args.out / "results.json")["images"]))
+        summary = f"{run.report.summary()}\nReport: {args.out / 'report.html'}"
+        print(summary, file=sys.stderr if args.jsonl else sys.stdout)
+    return EXIT_UNREAD if run.report.unread else 0
 
 
 def _evaluate(args: argparse.Namespace) -> int:
     from .engine.scoring import evaluate, format_comparison
 
-    figures, report = evaluate(args.model, args.labels, args.out, device=args.device, progress=args.progress)
-    print(report.summary(), "\nThe parts that show well enough to judge, against their labels:\n", sep="\n")
-    print(format_comparison(figures), f"\nReport: {args.out / 'report.html'}", sep="\n")
-    return EXIT_UNREAD if report.unread else 0
+    run, team = _start(args)
+    if figures := evaluate(run, args.labels, team):
+        print(run.report.summary(), "\nThe parts that show well enough to judge, against their labels:\n", sep="\n")
+        print(format_comparison(figures), f"\nReport: {args.out / 'report.html'}", sep="\n")
+    return EXIT_UNREAD if run.report.unread else 0
 
 
 def _positive(text: str) -> int:
@@ -71,24 +101,35 @@ def build_parser() -> argparse.ArgumentParser:
     def command(name: str, run: Callable[[argparse.Namespace], int], summary: str) -> Callable[..., object]:
         sub = commands.add_parser(name, help=summary, description=summary)
         sub.set_defaults(run=run)
-        sub.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA where there is one)")
-        sub.add_argument("--no-progress", dest="progress", action="store_false", help="show no progress bars")
+        if name != "export":
+            default = "CUDA where there is one" if name == "fit" else "cpu"
+            sub.add_argument("--device", help=f"cpu, cuda or cuda:N (default: {default})")
+            sub.add_argument("--no-progress", dest="progress", action="store_false", help="show no progress bars")
+        if name not in ("fit", "export"):
+            sub.add_argument("--runtime", choices=("openvino", "torch"), help="default: openvino on a CPU")
         return sub.add_argument
 
     piles_help = "a folder of unlabelled photos of piles of good parts"
+    precision = {
+        "choices": ("auto", "int8", "float"),
+        "help": "of the ONNX graphs; auto is int8 if verdicts survive it",
+    }
     rate_help = "the share of good parts that may be called defective"
     add = command("demo", _demo, "judge 12 piles of forks with the model that ships")
     add("--out", type=Path, default=Path("output/demo"), metavar="DIR", help="default: %(default)s")
 
     add = command("fit", _fit, "train a model on photos of good parts")
-    add("good", type=Path, metavar="GOOD", help="a folder of photos with one good part each, or a COCO labels file")
+    add("good", type=Path, metavar="GOOD", help="a folder of photos with one good part each, or labels")
     add("--out", type=Path, required=True, metavar="MODEL", help="the folder to save the model in")
-    add("--piles", type=Path, metavar="GOOD_PILES", help=f"{piles_help}, to set the threshold on")
-    add("--minutes", type=float, metavar="M", help="the time to take (default: 12)")
+    add("--piles", type=Path, metavar="GOOD_PILES", help=f"{piles_help}, to train on and to set the threshold")
+    add("--minutes", type=float, metavar="M", help="about the most time to take (default: 13)")
     add("--false-reject", type=float, metavar="R", help=f"{rate_help} (default: 0.02)")
     add("--seed", type=int, metavar="N", help="default: 0")
-    add("--steps", type=_positive, metavar="N", help="train for N steps instead of --minutes, for a repeatable run")
+    add("--steps", type=_positive, metavar="N", help="train for N steps instead of --minutes")
     add("--overwrite", action="store_true", help="replace a model that is already in MODEL")
+    add("--resume", action="store_true", help="go on from the checkpoint of the same command")
+    add("--weights", type=Path, metavar="PATH", help="timm's resnet18.a1_in1k, as a file or folder on this machine")
+    add("--precision", **precision)
     add("--config", type=Path, metavar="FILE", help="a Detectron2 config in place of the default one")
     add("--set", dest="overrides", nargs="+", metavar="KEY VALUE", help="override config keys")
 
@@ -103,11 +144,20 @@ def build_parser() -> argparse.ArgumentParser:
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results and the report")
     add("--max-frames", type=_positive, metavar="N", help="stop each video or camera after N frames")
     add("--no-draw", dest="draw", action="store_false", help="write no drawn images")
+    add("--video", action="store_true", help="write each video or camera again, with its parts drawn")
+    add("--jsonl", action="store_true", help="print each part's verdict as a line of JSON as soon as it is known")
+    add("--coco", action="store_true", help="write results_coco.json too, for a labelling tool")
 
     add = command("evaluate", _evaluate, "judge labelled images and compare with their labels")
     add("model", type=Path, metavar="MODEL")
-    add("labels", type=Path, metavar="LABELS_JSON", help="a COCO file, with its images beside it or in images/")
+    add("labels", type=Path, metavar="LABELS_JSON", help="a COCO file, or a LabelMe, YOLO or MVTec folder")
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results and metrics.json")
+
+    add = command("export", _export, "write a model that runs without torch and Detectron2")
+    add("model", type=Path, metavar="MODEL")
+    add("--out", type=Path, required=True, metavar="EXPORTED", help="the folder to save it in")
+    add("--precision", **precision)
+    add("--overwrite", action="store_true", help="replace an exported model that is already there")
     return parser
 
 
@@ -115,8 +165,12 @@ def run_command(run: Callable[[], int | None]) -> int:
     """Run a command of the package or of ``tools/``, and turn the errors that a user can mend into one line."""
     try:
         return run() or 0
-    except (InputError, OSError) as error:
+    except (InputError, OSError, FloatingPointError) as error:
         print(f"error: {error}", file=sys.stderr)
+        return EXIT_WRONG_CALL
+    except ModuleNotFoundError as error:
+        fix = "install PyTorch and Detectron2, then occlusion-anomaly[train]"
+        print(f"error: this command needs {error.name}; {fix}", file=sys.stderr)
         return EXIT_WRONG_CALL
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

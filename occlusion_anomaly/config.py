@@ -20,21 +20,21 @@ g_pathmgr.set_logging(False)
 
 def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     """Add the plugin's keys to a Detectron2 config and register its modules."""
-    from . import data, modeling  # noqa: F401  (the imports fill Detectron2's registries and catalogs)
+    from . import modeling  # noqa: F401  (the imports fill Detectron2's registries and catalogs)
+    from .data import datasets  # noqa: F401
 
     node = cfg.OCCLUSION_ANOMALY = CfgNode()
     # Run the networks in bfloat16 on CPUs that have instructions for it. CUDA follows SOLVER.AMP instead.
     node.CPU_BFLOAT16 = True
-    # The backbone sees the image shrunk by this factor. The upright head always crops from the unshrunk one.
-    node.BACKBONE_DOWNSCALE = 1
 
     # Measured from the training photos when SCENES.ENABLED is set and IMAGE_SCALE is 0.
     node.PARTS = CfgNode()
     # Network pixels per photo pixel. At 0 the model takes images at the size that it is given them.
     node.PARTS.IMAGE_SCALE = 0.0
-    # Per class, in network pixels: the extent along and across the part's axis.
+    # Per class, in network pixels: the extent along and across the part's axis, and the area.
     node.PARTS.LENGTHS = []
     node.PARTS.WIDTHS = []
+    node.PARTS.AREAS = []
     # Per class: how many times the part looks the same in a full turn. 24 stands for round.
     node.PARTS.SYMMETRIES = []
 
@@ -47,6 +47,8 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.SCENES.SIZE = 448
     # Share of scenes that show an empty belt.
     node.SCENES.EMPTY = 0.02
+    # `fit --piles`: share of the scenes in the second half of training that are real piles of good parts.
+    node.SCENES.REAL = 0.15
 
     node.ROTATION = CfgNode()
     node.ROTATION.ENABLED = False
@@ -66,10 +68,15 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.PASTE.TILT = 1.0
     # Share of pasted good parts that get made-up damage, and so count as defective.
     node.PASTE.DAMAGE = 0.0
+    # Share of heaps that get a made-up foreign object too. It covers parts, and has no label.
+    node.PASTE.FOREIGN = 0.0
 
     # OrientedProposalGenerator.
     node.PROPOSALS = CfgNode()
-    node.PROPOSALS.IN_FEATURES = ["res3", "res4"]
+    # It sees the image shrunk by this factor. The upright head crops from the unshrunk one.
+    node.PROPOSALS.DOWNSCALE = 2
+    # build_shallow_resnet_backbone: how many of ResNet-18's two blocks each of its first three stages keeps.
+    node.PROPOSALS.BLOCKS = [1, 1, 1]
     node.PROPOSALS.CHANNELS = 96
     node.PROPOSALS.SCORE_THRESH = 0.07
 
@@ -86,6 +93,8 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     # They are measured along with PARTS.
     node.HEAD.CROP_SIZE = (192, 96)
     node.HEAD.PART_LENGTH = 160.0
+    # UprightHead: its trunk's depth, as in PROPOSALS.BLOCKS.
+    node.HEAD.BLOCKS = [1, 1, 1]
     # UprightHead: ResNet-18 weights for its trunk, loaded when MODEL.WEIGHTS has none for it.
     node.HEAD.WEIGHTS = "timm://resnet18.a1_in1k"
 
@@ -101,10 +110,8 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.YOLO.WIDTH = 1.0
 
     node.SOLVER = CfgNode()
-    # "SGD" is Detectron2's optimizer; the other choice is "AdamW".
+    # "SGD" is Detectron2's optimizer; the others are "AdamW" and "Muon".
     node.SOLVER.OPTIMIZER = "SGD"
-    # AdamW: the learning rate of pretrained ResNet stages, as a share of SOLVER.BASE_LR.
-    node.SOLVER.TRUNK_LR_FACTOR = 1.0
     # Batch norm keeps its statistics fixed over this last share of training, as it will at inference.
     node.SOLVER.FROZEN_NORM_SHARE = 0.0
 
@@ -116,15 +123,30 @@ def config_file(name: str) -> str:
     return str((installed if installed.is_dir() else package.parent / "configs") / name)
 
 
-def load_config(path: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
-    """Detectron2's defaults and the plugin's, under a YAML file, under ``KEY VALUE`` overrides."""
+def load_config(path: str | Path, overrides: Sequence[Any] = (), *, with_bases: bool = True) -> CfgNode:
+    """Detectron2's defaults and the plugin's, under a YAML file, under ``KEY VALUE`` overrides.
+
+    A file from elsewhere is read without ``_BASE_``, which could name any other file or a URL.
+    """
     cfg = get_cfg()
     add_occlusion_anomaly_config(cfg)
     if not Path(path).is_file():
         raise FileError(path, "no such config file")
     try:
-        cfg.merge_from_file(str(path), allow_unsafe=False)
-    except (KeyError, ValueError, TypeError, AttributeError, AssertionError, OSError, yaml.YAMLError) as error:
+        if with_bases:
+            cfg.merge_from_file(str(path), allow_unsafe=False)
+        else:
+            cfg.merge_from_other_cfg(CfgNode(yaml.safe_load(Path(path).read_bytes())))
+    except (
+        KeyError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        AssertionError,
+        OSError,
+        RecursionError,
+        yaml.YAMLError,
+    ) as error:
         raise FileError(path, f"not a valid config: {error}") from None
     try:
         cfg.merge_from_list(list(overrides))

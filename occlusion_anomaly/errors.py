@@ -1,5 +1,7 @@
 """The errors that a user can mend. Anything else that escapes is a bug."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -16,3 +18,14 @@ class FileError(InputError):
 
     def __str__(self) -> str:
         return f"{self.path}: {self.cause}"
+
+
+@contextmanager
+def naming(path: str | Path) -> Iterator[None]:
+    """Give an InputError the name of the file that it is about."""
+    try:
+        yield
+    except FileError:
+        raise
+    except InputError as error:
+        raise FileError(path, str(error)) from None

@@ -9,9 +9,11 @@ import pytest
 from pycocotools import mask as coco_mask
 
 import occlusion_anomaly
+from occlusion_anomaly.cli import main
 from occlusion_anomaly.config import config_file, load_config
 
 SAMPLE = Path(occlusion_anomaly.__file__).parent / "sample"
+MODEL, PILES = SAMPLE / "model", sorted((SAMPLE / "piles/images").iterdir())
 ROOT = Path(__file__).parents[1]
 INSTANT = config_file("quick_schedules/mask_rcnn_R_18_FPN_instant.yaml")
 OFFLINE = ["MODEL.WEIGHTS", "", "OCCLUSION_ANOMALY.HEAD.WEIGHTS", "", "MODEL.DEVICE", "cpu"]
@@ -98,6 +100,19 @@ def instant_cfg(coco_file):
     return cfg
 
 
+def results_in(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def cli(*arguments):
+    return main([str(each) for each in arguments])
+
+
+@pytest.fixture(scope="session")
+def pile():
+    return cv2.imread(str(PILES[0]))
+
+
 @pytest.fixture(scope="session")
 def inspector():
-    return occlusion_anomaly.Inspector(SAMPLE / "model")
+    return occlusion_anomaly.Inspector(MODEL)

@@ -8,12 +8,16 @@ from conftest import SAMPLE, rle
 from detectron2.data import DatasetCatalog
 from detectron2.structures import Boxes, Instances
 
+from occlusion_anomaly.config import DEFAULT_CONFIG, config_file, load_config
 from occlusion_anomaly.data import register_dataset
-from occlusion_anomaly.engine.calibration import threshold_for
+from occlusion_anomaly.engine.calibration import cover_allowance, threshold_for
 from occlusion_anomaly.evaluation import AnomalyEvaluator, LocalizationEvaluator
+from occlusion_anomaly.evaluation.coco import build_coco_evaluator
 from occlusion_anomaly.evaluation.figures import all_figures
-from occlusion_anomaly.evaluation.matching import compare, match
-from occlusion_anomaly.io.labels import decode_mask
+from occlusion_anomaly.evaluation.matching import compare
+from occlusion_anomaly.io.labels import Dataset
+from occlusion_anomaly.io.masks import decode_mask
+from occlusion_anomaly.structures.pairing import match
 
 
 def bar(row, length=10):
@@ -118,3 +122,36 @@ def test_the_threshold_holds_its_rate_on_new_parts(count):
 
 def test_too_few_scores_give_the_largest():
     assert threshold_for([3, 1, 2], 0.02) == 3
+
+
+@pytest.mark.parametrize(("slope", "expected"), [(0, 0), (1.5, 1.5), (-2, 0)])
+def test_the_allowance_for_cover_is_how_fast_scores_rise_with_it(slope, expected):
+    visible = np.random.uniform(0.5, 1, 4000)
+    scores = np.random.normal(0, 1, 4000) + slope * (1 - visible)
+    assert cover_allowance(scores, visible) == pytest.approx(expected, abs=0.5)
+
+
+def test_150_perfect_predictions_score_100_against_the_current_labels(tmp_path):
+    for shift in (0, 3):  # the second run must not see the first one's labels
+        masks = np.zeros((150, 40, 160), bool)
+        masks[np.arange(150), 10 + shift : 12 + shift, np.arange(150)] = True
+        labels = [
+            {
+                "segmentation": rle(mask),
+                "bbox": [x, 10 + shift, 1, 2],
+                "bbox_mode": 1,
+                "category_id": 0,
+                "defective": False,
+            }
+            for x, mask in enumerate(masks)
+        ]
+        record = {"file_name": "a.png", "image_id": 1, "width": 160, "height": 40, "annotations": labels}
+        register_dataset("many", Dataset([record], ["pin"]))
+        instances = fed_back(record)
+        instances.pred_classes = torch.zeros(150, dtype=torch.int64)
+        evaluator = build_coco_evaluator(
+            "many", tmp_path, load_config(config_file(DEFAULT_CONFIG)).TEST.DETECTIONS_PER_IMAGE
+        )
+        evaluator.reset()
+        evaluator.process([record], [{"instances": instances}])
+        assert evaluator.evaluate()["segm"]["AP"] == pytest.approx(100)

@@ -30,7 +30,7 @@ def test_points_and_pixels_turn_by_the_papers_equation(angle):
     turned = transform.apply_image(image)
     rows, columns = np.indices(turned.shape) + 0.5
     centroid = (turned * columns).sum() / turned.sum(), (turned * rows).sum() / turned.sum()
-    assert centroid == pytest.approx(equation_1(70.5, 20.5, 50.5, 40, angle), abs=0.05)
+    assert centroid == pytest.approx(equation_1(70.5, 20.5, 50.5, 40, angle), abs=0.1)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64])

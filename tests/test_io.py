@@ -1,6 +1,5 @@
 import csv
 import json
-import shutil
 
 import cv2
 import numpy as np
@@ -8,9 +7,7 @@ import pytest
 from PIL import Image
 
 from occlusion_anomaly import InputError
-from occlusion_anomaly.data.datasets import _coco_forks
-from occlusion_anomaly.io.images import as_bgr, read_image
-from occlusion_anomaly.io.labels import decode_mask, load_labels
+from occlusion_anomaly.io.images import as_bgr, common_white_level, image_size, list_files, read_image
 from occlusion_anomaly.io.model_folder import MANIFEST, new_model_folder
 from occlusion_anomaly.io.results import results_writer
 from occlusion_anomaly.io.sources import list_sources
@@ -20,7 +17,6 @@ SAVED_AS = {
     "plain.bmp": BGR,
     "16 bit.png": BGR * np.uint16(257),
     "12 bit.tif": np.rint(BGR / 255 * 4095).astype(np.uint16),
-    "float.tif": BGR / np.float32(255),
     "opaque ü.png": np.dstack([BGR, np.full((20, 30), 255, np.uint8)]),
 }
 
@@ -39,6 +35,7 @@ def test_exif_orientation(tmp_path, suffix, tag, stored):
     exif[0x0112] = tag
     Image.fromarray(stored(image[..., ::-1])).save(tmp_path / f"a{suffix}", exif=exif, lossless=True, subsampling=0)
     assert np.abs(read_image(tmp_path / f"a{suffix}").astype(int) - image).max() < 8
+    assert image_size(tmp_path / f"a{suffix}") == (48, 32)
 
 
 def test_transparency_hides_what_is_under_it(tmp_path):
@@ -64,65 +61,6 @@ def test_limits(tmp_path):
     for array in (np.zeros((3, 20, 30), np.uint8), np.zeros((0, 4)), np.full((4, 4), np.nan), np.full((4, 4), -1)):
         with pytest.raises(InputError):
             as_bgr(array)
-
-
-def edited(coco_file, tmp_path, edit):
-    shutil.copytree(coco_file.parent, tmp_path / "images")
-    coco = json.loads(coco_file.read_text())
-    edit(coco)
-    (tmp_path / "labels.json").write_text(json.dumps(coco), encoding="utf-8-sig")
-    return tmp_path / "labels.json"
-
-
-HARMLESS = {
-    "unused category 0": lambda c: c["categories"].insert(0, {"id": 0, "name": "all"}),
-    "ids as text": lambda c: c["annotations"][0].update(image_id="1", category_id="3"),
-    "no box, area or iscrowd": lambda c: [c["annotations"][1].pop(key) for key in ("bbox", "area", "iscrowd")],
-    "flat polygon": lambda c: c["annotations"][1].update(segmentation=c["annotations"][1]["segmentation"][0]),
-    "windows path": lambda c: c["images"][0].update(file_name="C:\\photos\\0.png"),
-    "cvat attribute": lambda c: c["annotations"][2].update(
-        attributes={"defective": c["annotations"][2].pop("defective")}
-    ),
-}
-
-
-@pytest.mark.parametrize("form", HARMLESS)
-def test_labels_as_tools_save_them_read_the_same(coco_file, tmp_path, form):
-    clean, other = load_labels(coco_file), load_labels(edited(coco_file, tmp_path, HARMLESS[form]))
-    assert other.categories == ["key", "block"]
-    assert [record["annotations"] for record in other.records] == [record["annotations"] for record in clean.records]
-
-
-BROKEN = {
-    "boxes alone": lambda c: c["annotations"][0].update(segmentation=[]),
-    "two images have the id": lambda c: c["images"][1].update(id=1),
-    "not listed": lambda c: c["annotations"][0].update(image_id=99),
-    "lacks": lambda c: c["annotations"][0].update(category_id=99),
-    "gone.png": lambda c: c["images"][0].update(file_name="gone.png"),
-    "mask of size": lambda c: c["images"][0].update(width=100),
-    "true or false": lambda c: c["annotations"][0].update(defective="no"),
-    "not a COCO file": lambda c: c.pop("images"),
-}
-
-
-@pytest.mark.parametrize("cause", BROKEN)
-def test_broken_labels_name_the_file_and_the_cause(coco_file, tmp_path, cause):
-    with pytest.raises(InputError, match=f"labels.json: .*{cause}"):
-        load_labels(edited(coco_file, tmp_path, BROKEN[cause]))
-
-
-def test_uncompressed_rle():
-    assert decode_mask({"size": [2, 3], "counts": [1, 2, 3]}, 3, 2).tolist() == [[0, 1, 0], [1, 0, 0]]
-
-
-def test_cocos_fork_subset(coco_file, tmp_path):
-    coco = json.loads(coco_file.read_text().replace('"key"', '"fork"'))
-    shutil.copytree(coco_file.parent, tmp_path / "val2017")
-    (tmp_path / "annotations").mkdir()
-    (tmp_path / "annotations/instances_val2017.json").write_text(json.dumps(coco))
-    for others, classes in ((False, [0]), (True, [0, 1])):
-        records = _coco_forks(tmp_path, "val", others)
-        assert [[each["category_id"] for each in record["annotations"]] for record in records] == [classes] * 4
 
 
 def test_a_model_folder_appears_whole_or_not_at_all(tmp_path):
@@ -159,8 +97,9 @@ def test_a_model_that_loses_the_race_for_its_folder_is_kept(tmp_path):
 
 
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
-    with results_writer(tmp_path) as write:
-        write({"file_name": "=1+1,ü.jpg", "parts": []})
+    with results_writer(tmp_path) as writer:
+        writer.add_entry("images", {"file_name": "=1+1,ü.jpg", "parts": []})
+        writer.add_row({"file_name": "=1+1,ü.jpg"})
     with (tmp_path / "results.csv").open(encoding="utf-8-sig") as file:
         assert [row["file_name"] for row in csv.DictReader(file)] == ["'=1+1,ü.jpg"]
     assert json.loads((tmp_path / "results.json").read_text())["images"][0]["file_name"] == "=1+1,ü.jpg"
@@ -172,3 +111,31 @@ def test_sources_get_distinct_names(tmp_path):
         (tmp_path / name).touch()
     names = [source.name for source in list_sources([tmp_path / "a", tmp_path / "b", "2"])]
     assert names == [str(tmp_path / "a/1.JPG"), "sub/2.png", str(tmp_path / "b/1.JPG"), "camera2"]
+
+
+def test_a_models_white_level_keeps_a_dark_frame_dark(tmp_path):
+    cv2.imwrite(str(tmp_path / "bright.png"), BGR * np.uint16(257))
+    cv2.imwrite(str(tmp_path / "dark.png"), BGR * np.uint16(10))
+    level = common_white_level(list_files(tmp_path))
+    assert level == 65535
+    assert read_image(tmp_path / "dark.png", level).max() == 10
+    assert np.array_equal(read_image(tmp_path / "bright.png", 4095), BGR)  # and nothing is clipped
+
+
+def test_palette_and_grey(tmp_path):
+    Image.fromarray(BGR[..., 0]).save(tmp_path / "grey.webp", lossless=True)
+    cv2.imwrite(str(tmp_path / "float.tif"), BGR[..., 0] / np.float32(255))
+    assert np.array_equal(read_image(tmp_path / "float.tif"), BGR[..., [0, 0, 0]])
+    palette = Image.fromarray(BGR[..., ::-1]).quantize(16)
+    palette.save(tmp_path / "palette.png")
+    assert np.array_equal(read_image(tmp_path / "grey.webp"), BGR[..., [0, 0, 0]])
+    assert np.array_equal(read_image(tmp_path / "palette.png")[..., ::-1], palette.convert("RGB"))
+
+
+def test_stray_files_are_skipped_and_linked_folders_are_not(tmp_path):
+    for name in ("in/a.JPG", "in/._a.jpg", "in/Thumbs.db", "in/.cache/b.jpg", "elsewhere/部品.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "in/link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "in/loop").symlink_to(tmp_path / "in")
+    assert [path.name for path in list_files(tmp_path / "in")] == ["a.JPG", "部品.png"]

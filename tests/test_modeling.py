@@ -17,12 +17,18 @@ from occlusion_anomaly.config import DEFAULT_CONFIG, config_file, dump_config, l
 from occlusion_anomaly.data import RotatePasteMapper, dataset_records
 from occlusion_anomaly.data.layers import to_instances
 from occlusion_anomaly.engine.lazy import load_lazy_config
-from occlusion_anomaly.modeling.anomaly_head import Candidate
-from occlusion_anomaly.modeling.meta_arch import distinct
+from occlusion_anomaly.judging.candidates import Candidate, distinct
 from occlusion_anomaly.structures.regions import Region
 
 PARTS = ["OCCLUSION_ANOMALY.PARTS.LENGTHS", [80], "OCCLUSION_ANOMALY.PARTS.WIDTHS", [20]]
-PARTS += ["OCCLUSION_ANOMALY.PARTS.SYMMETRIES", [1], "MODEL.ROI_HEADS.NUM_CLASSES", 1]
+PARTS += [
+    "OCCLUSION_ANOMALY.PARTS.AREAS",
+    [900],
+    "OCCLUSION_ANOMALY.PARTS.SYMMETRIES",
+    [1],
+    "MODEL.ROI_HEADS.NUM_CLASSES",
+    1,
+]
 IMAGE = {"image": torch.zeros(3, 64, 64, dtype=torch.uint8)}
 
 
@@ -96,7 +102,10 @@ def test_timm_weights_compute_what_torchvision_does(tmp_path, name, depth):
     reference(torch.randn(2, 3, 64, 64))  # gives the norms statistics of their own
     save_file(reference.eval().state_dict(), tmp_path / "model.safetensors")
     source = f"timm://{tmp_path}/model.safetensors"
-    model = build_model(load_config(config_file(name), [*OFFLINE, *PARTS, "OCCLUSION_ANOMALY.HEAD.WEIGHTS", source]))
+    whole = ["OCCLUSION_ANOMALY.HEAD.BLOCKS", [2, 2, 2], "OCCLUSION_ANOMALY.PROPOSALS.BLOCKS", [2, 2, 2]]
+    model = build_model(
+        load_config(config_file(name), [*OFFLINE, *PARTS, *whole, "OCCLUSION_ANOMALY.HEAD.WEIGHTS", source])
+    )
     DetectionCheckpointer(model.eval()).load(source)
     pixels = torch.randn(1, 3, 64, 64)
     expected = torch.nn.Sequential(*list(reference.children())[:7])(pixels)
@@ -186,7 +195,7 @@ def test_the_upright_head_judges_a_stock_mask_rcnns_detections(instant_cfg):
         (200, 200), pred_boxes=boxes, pred_masks=diagonal, scores=torch.ones(1), pred_classes=torch.tensor([1])
     )
     with torch.no_grad():
-        (candidate,) = head.candidates(torch.zeros(3, 200, 200), found, (400, 400))
+        (candidate,) = head.candidates(np.zeros((200, 200, 3), np.uint8), found, (400, 400))
     x, y, width, height = candidate.region.box
     assert (candidate.angle % 180, x + width / 2, y + height / 2) == pytest.approx((135, 200, 200), abs=1.5)
     assert candidate.category_id == 1

@@ -75,7 +75,7 @@ def test_two_processes_train_and_evaluate_as_one_does(coco_file, tmp_path):
     def figures():
         return [json.loads((tmp_path / f"inference/{name}.json").read_text()) for name in ("localization", "anomaly")]
 
-    exact = ["OCCLUSION_ANOMALY.CPU_BFLOAT16", False]
+    exact = ["OCCLUSION_ANOMALY.CPU_BFLOAT16", False, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.01, "SOLVER.BASE_LR", 1e-4]
     assert "World size: 2" in train_net(coco_file, tmp_path, "--num-gpus", 2, options=exact)
     together, record = figures(), (tmp_path / "config.yaml").read_text()
     train_net(coco_file, tmp_path, "--eval-only", options=[*exact, "MODEL.WEIGHTS", tmp_path / "model_final.pth"])

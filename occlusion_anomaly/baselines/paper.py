@@ -12,10 +12,11 @@ from detectron2.config import CfgNode
 from detectron2.evaluation import inference_on_dataset
 from detectron2.modeling import build_backbone
 from tabulate import tabulate
+from tqdm import tqdm
 
 from ..config import config_file, load_config
 from ..data import SceneMapper, register_dataset
-from ..engine.fitting import prepare
+from ..engine.preparation import prepare
 from ..engine.timed import Budget, TimedTrainer
 from ..evaluation import AnomalyEvaluator
 from ..evaluation.figures import Figures, all_figures, format_figure
@@ -70,10 +71,10 @@ def run_row(row: Row, data: Path, out: Path, minutes: float, seed: int, override
     deepened = out / f"{row.key}.pth"
     if cfg.MODEL.RESNETS.DEPTH == 101 and start.startswith("resnet50"):
         cfg.MODEL.WEIGHTS, start = _deepened(cfg, deepened), f"{start}, deepened"
-    trainer = TimedTrainer(cfg, SceneMapper(cfg, library))
-    trainer.resume_or_load(resume=False)
+    trainer = TimedTrainer(cfg, SceneMapper(cfg, library), Budget(minutes * 60))
+    trainer.load_starting_weights()
     deepened.unlink(missing_ok=True)
-    steps = trainer.train_within(Budget(minutes * 60), show_progress=True)
+    steps = sum(1 for _ in tqdm(trainer.take_steps(), "Training", unit="step"))
     result: Figures = {"starting_weights": start, "images": steps * cfg.SOLVER.IMS_PER_BATCH}
     for split in SPLITS:
         name = f"paper_{split}"

@@ -5,6 +5,7 @@ Only the networks and their loss are used. Ultralytics' own trainer, which downl
 
 import os
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -36,18 +37,22 @@ def _yolov2() -> dict[str, Any]:
     return {"backbone": body, "head": head}
 
 
-def _build_network(version: int, width: float, outputs: int) -> Any:
+def ultralytics_tasks() -> Any:
+    """Its module of networks, with its analytics off."""
     os.environ["YOLO_OFFLINE"] = "1"
     try:
-        from ultralytics.cfg import get_cfg
-        from ultralytics.nn.tasks import DetectionModel, yaml_model_load
+        return import_module("ultralytics.nn.tasks")
     except ImportError as error:
         raise InputError(f"the YOLO baselines need Ultralytics ({error}): pip install '.[baselines]'") from None
+
+
+def _build_network(version: int, width: float, outputs: int) -> Any:
+    tasks = ultralytics_tasks()
     if version not in (2, 3):
         raise InputError(f"OCCLUSION_ANOMALY.YOLO.VERSION must be 2 or 3, not {version}")
-    layout = _yolov2() if version == 2 else yaml_model_load("yolov3.yaml")
-    network = DetectionModel({**layout, "nc": outputs, "width_multiple": width}, verbose=False)
-    network.args = get_cfg()  # the loss's weights
+    layout = _yolov2() if version == 2 else tasks.yaml_model_load("yolov3.yaml")
+    network = tasks.DetectionModel({**layout, "nc": outputs, "width_multiple": width}, verbose=False)
+    network.args = import_module("ultralytics.cfg").get_cfg()  # the loss's weights
     return network
 
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from ..errors import FileError
 from ..io.images import read_image
-from ..io.labels import decode_mask
+from ..io.masks import decode_region
 from ..structures.regions import Region
 
 Record = dict[str, Any]
 
 
 def read_record_image(record: Record) -> np.ndarray:
-    image = read_image(record["file_name"])
+    image = read_image(record["file_name"], record.get("white_level", 0))
     height, width = image.shape[:2]
     if (record.get("width", width), record.get("height", height)) != (width, height):
         sizes = f"it is {width}x{height}, but its labels say {record['width']}x{record['height']}"
@@ -22,12 +22,16 @@ def read_record_image(record: Record) -> np.ndarray:
     return image
 
 
-def annotation_mask(record: Record, annotation: Record, key: str = "segmentation") -> np.ndarray:
-    """(H, W) bool"""
+def annotation_region(record: Record, annotation: Record, key: str = "segmentation") -> Region:
     try:
-        return decode_mask(annotation.get(key), record["width"], record["height"])
+        return decode_region(annotation.get(key), record["width"], record["height"])
     except ValueError as error:
         raise FileError(record["file_name"], f"one of its labels {error}") from None
+
+
+def annotation_mask(record: Record, annotation: Record) -> np.ndarray:
+    """(H, W) bool"""
+    return annotation_region(record, annotation).within((0, 0, record["width"], record["height"]))
 
 
 def coverage(mask: np.ndarray, size: tuple[int, int]) -> Region:

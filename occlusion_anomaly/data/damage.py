@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from ..structures import poses
+from ..structures.parts import REASONS, Reason
 from ..structures.regions import Region
 from .cutouts import FAR, NEAR, Cutout, box_around
 from .sampling import either_sign, log_uniform, pick, smooth_noise
@@ -83,7 +84,7 @@ class Blank:
     def difference(self, pixels: np.ndarray) -> np.ndarray:
         change = cv2.absdiff(pixels, self.pixels)
         colour = np.maximum(np.maximum(change[..., 0], change[..., 1]), change[..., 2])
-        return (change[..., 3] > 127) | ((colour > 22) & self.mask & (pixels[..., 3] > 127))
+        return (change[..., 3] > 127) | ((colour > 16) & self.mask & (pixels[..., 3] > 127))
 
 
 def _with_piece_moved(pixels: np.ndarray, piece: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -111,6 +112,23 @@ def bite(blank: Blank) -> Damaged:
     """A chip is missing from the edge or, less often, from the middle."""
     centre = blank.point(on_edge=np.random.rand() < 0.9)
     return blank.removed(blank.blob(centre, max(2.5, log_uniform(0.05, 0.4) * blank.size)))
+
+
+def shave(blank: Blank) -> Damaged:
+    """A stretch of the outline is worn down, and with it any teeth or ribs."""
+    near = blank.blob(blank.point(on_edge=True), max(4, log_uniform(0.08, 0.3) * blank.size))
+    blur = log_uniform(0.03, 0.1) * blank.size
+    smooth = cv2.GaussianBlur(blank.mask.astype(np.float32), (0, 0), blur)
+    return blank.removed(near * np.clip((np.random.uniform(0.55, 0.8) - smooth) * 2.5 * blur + 0.5, 0, 1))
+
+
+def burr(blank: Blank) -> Damaged:
+    """Material stands out from the edge."""
+    coverage = blank.blob(blank.point(on_edge=True), max(2.5, log_uniform(0.03, 0.1) * blank.size))
+    colour = blank.pixels[tuple(blank.point(on_edge=False)[::-1].astype(int))][:3] * log_uniform(0.4, 1.2)
+    pixels, _ = blank.painted(colour, coverage)
+    pixels[..., 3] = np.maximum(pixels[..., 3], 255 * coverage)
+    return pixels, blank.difference(pixels)
 
 
 def limb(blank: Blank) -> Damaged:
@@ -144,11 +162,11 @@ def crack(blank: Blank) -> Damaged:
         line = np.argwhere(blank.mask & (abs(distance) < 1.5))[:, ::-1]
         if not len(line):
             continue
-        gap = max(2.0, log_uniform(0.02, 0.22) * blank.size)
+        gap = max(2.0, log_uniform(0.02, 0.35) * blank.size)
         hinge = line[pick((0, -1))]
         span = line.mean(0) - hinge
         opening = np.sign(span[1] * outward[0] - span[0] * outward[1])  # the way that turns the piece outwards
-        angle = opening * min(25, np.degrees(gap / (np.linalg.norm(span) + 1))) * np.random.rand()
+        angle = opening * min(35, np.degrees(gap / (np.linalg.norm(span) + 1))) * np.random.rand()
         shift = (outward + 0.4 * np.random.standard_normal(2)) * gap * np.random.rand()
         matrix = poses.translation(*shift) @ poses.rotation(angle, (float(hinge[0]), float(hinge[1])))
         pixels = _with_piece_moved(pixels, np.clip(distance + 0.5, 0, 1), matrix)
@@ -157,18 +175,23 @@ def crack(blank: Blank) -> Damaged:
     if opened.any() and np.random.rand() < 0.6:
         shade = 1 - np.random.uniform(0.2, 0.7) * np.exp(-_distance_to(opened) / np.random.uniform(1, 4))
         pixels[..., :3] = pixels[..., :3] * shade[..., None]
+    if np.random.rand() < 0.4:  # no light reaches the bottom of a narrow gap
+        narrow = opened & (_distance_to(pixels[..., 3] > 127) < np.random.uniform(1.5, 5))
+        pixels[narrow] = (*pixels[narrow, :3].mean(0) * np.random.uniform(0.1, 0.5), 255) if narrow.any() else 0
     return pixels, opened
 
 
 def bend(blank: Blank) -> Damaged:
     """One end has turned about a point inside the part."""
-    distance, pivot = blank.beyond(np.random.uniform(0.05, 0.5))
+    distance, pivot = blank.beyond(np.random.uniform(0.1, 0.5))
     ramp = np.clip(distance / (log_uniform(0.03, 0.15) * blank.length) + 0.5, 0, 1)
-    angle = ramp * np.float32(np.radians(np.random.uniform(9, 32)) * either_sign())
+    angle = ramp * np.float32(np.radians(np.random.uniform(8, 28)) * either_sign())
     cos, sin, x, y = np.cos(angle), np.sin(angle), blank.x - pivot[0], blank.y - pivot[1]
     pixels = blank.remapped(pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos)
-    outline = (pixels[..., 3] > 127) != blank.mask
-    return pixels, outline & (outline.sum() > 0.15 * len(blank.points))  # a turned piece of a disc is still a disc
+    # The kink is the defect: which of the two ends has turned depends on how one looks at it.
+    mask = pixels[..., 3] > 127
+    shows = (mask != blank.mask).sum() > 0.12 * len(blank.points)  # a turned piece of a disc is still a disc
+    return pixels, mask & (abs(distance) < 0.06 * blank.length) & shows
 
 
 def dent(blank: Blank) -> Damaged:
@@ -203,6 +226,28 @@ def scratch(blank: Blank) -> Damaged:
     return blank.painted(colour, strokes / np.float32(255))
 
 
+def scuff(blank: Blank) -> Damaged:
+    """A patch is rubbed or crushed: a little lighter or darker, streaked, with its own markings smeared."""
+    radius, shape = max(3, log_uniform(0.04, 0.16) * blank.size), blank.mask.shape
+    coverage = blank.blob(blank.point(on_edge=np.random.rand() < 0.25), radius, log_uniform(1, 3))
+    x, y = (smooth_noise(shape, np.random.uniform(2, 8)) * np.random.uniform(0, 0.5 * radius) for _ in range(2))
+    streaks = smooth_noise(shape, np.random.uniform(1.2, 3))
+    streaks = cv2.blur(streaks, pick(((1, 1), (1, 5), (5, 1)))) * np.random.uniform(0, 30)
+    light = np.float32(np.random.uniform(10, 60) * either_sign()) + streaks
+    return blank.painted(blank.remapped(blank.x + x, blank.y + y)[..., :3] + light[..., None], coverage)
+
+
+def erase(blank: Blank) -> Damaged:
+    """A marking, such as a print or a dot of paint, is missing."""
+    usual = cv2.medianBlur(blank.pixels[..., :3], 2 * max(2, int(0.12 * blank.size)) + 1)
+    odd = cv2.absdiff(usual, blank.pixels[..., :3]).max(2) * (_distance_to(~blank.mask) > 2)
+    weights = odd.ravel().astype(float) ** 4
+    if not weights.any():
+        return blank.pixels, np.zeros_like(blank.mask)
+    y, x = np.unravel_index(np.random.choice(len(weights), p=weights / weights.sum()), odd.shape)
+    return blank.painted(usual, blank.blob(np.array([x, y], np.float32), log_uniform(0.08, 0.2) * blank.size, 2))
+
+
 def swap(blank: Blank) -> Damaged:
     """A patch shows the surface of another place on the part."""
     target, source = blank.point(on_edge=False), blank.point(on_edge=False)
@@ -211,16 +256,21 @@ def swap(blank: Blank) -> Damaged:
     return blank.painted(moved[..., :3], blank.blob(target, max(3, log_uniform(0.06, 0.25) * blank.size), 2))
 
 
-KINDS: dict[Callable[[Blank], Damaged], float] = {
-    cut: 0.17,
-    bite: 0.1,
-    limb: 0.22,
-    crack: 0.09,
-    bend: 0.09,
-    dent: 0.08,
-    stain: 0.11,
-    scratch: 0.07,
-    swap: 0.07,
+#: How often each kind is drawn, and the reason that the model should give for it.
+KINDS: dict[Callable[[Blank], Damaged], tuple[float, Reason]] = {
+    cut: (0.12, "missing material"),
+    bite: (0.07, "missing material"),
+    shave: (0.07, "missing material"),
+    limb: (0.16, "missing material"),
+    crack: (0.09, "shape"),
+    bend: (0.11, "shape"),
+    dent: (0.05, "shape"),
+    burr: (0.04, "shape"),
+    stain: (0.07, "surface"),
+    scratch: (0.05, "surface"),
+    scuff: (0.09, "surface"),
+    erase: (0.04, "surface"),
+    swap: (0.04, "surface"),
 }
 
 
@@ -230,7 +280,8 @@ def damage(cutout: Cutout, kind: Callable[[Blank], Damaged] | None = None) -> Cu
         return cutout
     blank = Blank(cutout)
     for _ in range(5):
-        pixels, changed = (kind or list(KINDS)[np.random.choice(len(KINDS), p=list(KINDS.values()))])(blank)
+        drawn = kind or list(KINDS)[np.random.choice(len(KINDS), p=[share for share, _ in KINDS.values()])]
+        pixels, changed = drawn(blank)
         left = pixels[..., 3] > 127
         if changed.sum() < MIN_DEFECT_PIXELS or left.sum() < 0.25 * len(blank.points):
             continue
@@ -239,5 +290,7 @@ def damage(cutout: Cutout, kind: Callable[[Blank], Damaged] | None = None) -> Cu
         rows, columns = box_around(pixels[..., 3] | defect)
         x, y = cutout.region.x - blank.pad + columns.start, cutout.region.y - blank.pad + rows.start
         region = Region(x, y, pixels[rows, columns].copy())
-        return replace(cutout, region=region, defective=True, defect=defect[rows, columns].copy())
+        bent = drawn is limb and (left & ~blank.mask).any()
+        reason = REASONS.index("shape" if bent else KINDS[drawn][1])
+        return replace(cutout, region=region, defective=True, defect=defect[rows, columns].copy(), reason=reason)
     return cutout

@@ -12,24 +12,19 @@ from detectron2.data.datasets import load_coco_json
 from ..errors import FileError, InputError
 from ..io.labels import Dataset, is_defective, load_labels
 from .annotations import Record
-from .photos import load_photos
+from .photos import load_dataset
 
 EXTRA_KEYS = ["defective", "defect", "defect_visible", "visible_fraction", "amodal_segmentation", "attributes"]
 
 
-def load_dataset(path: Path, progress: bool = False) -> Dataset:
-    """A COCO labels file, or a folder of photos with one good part each."""
-    if not path.exists():
-        raise FileError(path, "no such file or folder")
-    return load_photos(path, progress) if path.is_dir() else load_labels(path)
-
-
 def register_dataset(name: str, source: str | Path | Dataset, categories: Sequence[str] | None = None) -> None:
-    """Register a COCO file or a folder of good photos, in place of any dataset of that name.
+    """Register a labels file or folder, or a folder of good photos, in place of any dataset of that name.
 
     Give a test split the training split's ``categories``, so that both number their classes alike.
     """
-    dataset = source if isinstance(source, Dataset) else load_dataset(Path(source))
+    dataset = (
+        source if isinstance(source, Dataset) else load_dataset(Path(source), split="test" if categories else "train")
+    )
     if categories is not None:
         dataset = dataset.with_categories(categories)
     for catalog in (DatasetCatalog, MetadataCatalog):

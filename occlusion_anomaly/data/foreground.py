@@ -15,10 +15,13 @@ MIN_CONTRAST = 5.0  # in Lab units
 MIN_LENGTH = 24  # pixels
 
 
-def find_part(image: np.ndarray) -> np.ndarray:
-    """The (H, W) bool mask of the photo's part. Raises InputError if it shows none, several or half of one."""
+def find_part(image: np.ndarray, in_pieces: bool = False) -> np.ndarray:
+    """The (H, W) bool mask of the photo's part. Raises InputError if it shows none, several or half of one.
+
+    With ``in_pieces``, several objects are one broken part.
+    """
     height, width = image.shape[:2]
-    mask = _find_at_working_size(image)
+    mask = _find_at_working_size(image, in_pieces)
     x, y, box_width, box_height = cv2.boundingRect(mask.astype(np.uint8))
     length = max(box_width, box_height)
     if length < MIN_LENGTH:
@@ -26,13 +29,13 @@ def find_part(image: np.ndarray) -> np.ndarray:
     if max(height, width) > max(WORKING_SIZE, 3 * length):
         margin = length // 2
         near = np.s_[max(0, y - margin) : y + box_height + margin, max(0, x - margin) : x + box_width + margin]
-        mask[near] = _find_at_working_size(image[near])
+        mask[near] = _find_at_working_size(image[near], in_pieces)
     return mask
 
 
-def _find_at_working_size(image: np.ndarray) -> np.ndarray:
+def _find_at_working_size(image: np.ndarray, in_pieces: bool) -> np.ndarray:
     small = resize(image, min(1, WORKING_SIZE / max(image.shape[:2])))
-    mask = _only_part(_foreground(small)).astype(np.uint8) * 255
+    mask = _only_part(_foreground(small), in_pieces).astype(np.uint8) * 255
     return cv2.resize(mask, (image.shape[1], image.shape[0])) > 127
 
 
@@ -103,7 +106,7 @@ def _without_highlights(mask: np.ndarray, background: np.ndarray) -> np.ndarray:
     return mask | (floor < 0.001 * mask.sum() + 1)[gaps]
 
 
-def _only_part(mask: np.ndarray) -> np.ndarray:
+def _only_part(mask: np.ndarray, in_pieces: bool) -> np.ndarray:
     """Drop crumbs and whatever runs along or out of the frame, such as a belt's edge."""
     joined = cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
     count, objects = cv2.connectedComponents(joined)
@@ -114,6 +117,8 @@ def _only_part(mask: np.ndarray) -> np.ndarray:
     best = int(inner.argmax())
     if inner[best] <= 0.1 * areas.max():
         raise InputError("no part found that lies wholly inside the frame")
+    if in_pieces:
+        return mask & (inner > 0.05 * inner[best])[objects]
     others = int((inner > 0.3 * inner[best]).sum())
     if others > 1:
         raise InputError(f"it shows {others} separate objects, not one part")

@@ -9,7 +9,7 @@ from detectron2.structures import BitMasks, Boxes, Instances
 
 from ..structures.poses import Pose
 from ..structures.regions import Region, RegionList
-from .cutouts import NEAR
+from .cutouts import FOREIGN, NEAR
 
 MIN_VISIBLE = 0.15  # a part that shows less than this gets no label
 
@@ -25,6 +25,16 @@ class Layer:
     defect: np.ndarray | None = None  #: see Cutout.defect
     pixels: np.ndarray | None = None  #: BGRA, for a pasted part
     visible: Region | None = None  #: for a part that its photo already shows partly covered
+    reason: int = -1  #: see Cutout.reason
+
+
+def foreign_mask(size: tuple[int, int], pasted: Sequence[Layer]) -> torch.Tensor:
+    """(H, W) bool: where foreign objects show."""
+    mask = np.zeros(size[::-1], bool)
+    for layer in pasted:
+        own, there = layer.whole.overlap((0, 0, *size))
+        mask[there][layer.whole.pixels[own]] = layer.category_id == FOREIGN
+    return torch.from_numpy(mask)
 
 
 def to_instances(size: tuple[int, int], pasted: Sequence[Layer], photographed: Sequence[Layer] = ()) -> Instances:
@@ -36,6 +46,8 @@ def to_instances(size: tuple[int, int], pasted: Sequence[Layer], photographed: S
     - ``gt_visible_fractions`` (N,), and ``gt_defective`` (N,) bool
     - ``gt_defect_shown`` (N,): how much of the defect shows, from 0 to 1
     - ``gt_defect_located`` (N,) bool: false for a labelled defective part, whose defect could be anywhere
+    - ``gt_reasons`` (N,): index into REASONS for made-up damage, else -1
+    - ``gt_model_labelled`` (N,) bool: such masks are inexact, and the image may have parts without a label
     - ``gt_layers``: RegionList of uint8 (H, W, 3), 0 or 255: visible mask, whole mask, visible defect
     """
     frame = (0, 0, *size)
@@ -54,7 +66,7 @@ def to_instances(size: tuple[int, int], pasted: Sequence[Layer], photographed: S
             own, there = whole.overlap(frame)
             uncovered.pixels[there] &= ~whole.pixels[own]
         fraction = np.count_nonzero(visible) / max(1, whole.area)
-        if fraction < MIN_VISIBLE:
+        if fraction < MIN_VISIBLE or layer.category_id == FOREIGN:
             continue
         if layer.defect is None:
             defect, share = np.zeros_like(visible), float(layer.defective and fraction > 0.8)
@@ -79,5 +91,7 @@ def to_instances(size: tuple[int, int], pasted: Sequence[Layer], photographed: S
         gt_defective=torch.tensor([layer.defective for layer in kept], dtype=torch.bool),
         gt_defect_shown=torch.tensor(shown, dtype=torch.float32),
         gt_defect_located=torch.tensor([a.defect is not None or not a.defective for a in kept], dtype=torch.bool),
+        gt_reasons=torch.tensor([layer.reason for layer in kept], dtype=torch.int64),
+        gt_model_labelled=torch.zeros(len(kept), dtype=torch.bool),
         gt_layers=RegionList(stacks),
     )

@@ -45,6 +45,11 @@ class PartLibrary:
     shapes: list[Shape]  #: per class
     scale: float  #: network pixels per photo pixel
 
+    @property
+    def good_counts(self) -> list[int]:
+        """Per class."""
+        return [sum(s.category_id == k and not s.defective for s in self.specimens) for k in range(len(self.shapes))]
+
     def draw_cutout(self) -> Cutout:
         return pick(pick(self.specimens).cutouts)
 
@@ -65,6 +70,11 @@ class PartLibrary:
         node.PARTS.IMAGE_SCALE = self.scale
         node.PARTS.LENGTHS = [round(shape.length, 2) for shape in self.shapes]
         node.PARTS.WIDTHS = [round(shape.width, 2) for shape in self.shapes]
+        good = [specimen.cutouts[0] for specimen in self.specimens if not specimen.defective]
+        areas = [
+            [(c.region.pixels[..., 3] > 127).sum() for c in good if c.category_id == k] for k in range(len(self.shapes))
+        ]
+        node.PARTS.AREAS = [float(np.median(each)) for each in areas]
         node.PARTS.SYMMETRIES = [shape.symmetry for shape in self.shapes]
         length = node.HEAD.PART_LENGTH = max(node.PARTS.LENGTHS)
         sides = _crop_sides(max(shape.width / shape.length for shape in self.shapes)) * length

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..io.images import resize
 from ..structures import poses
 from ..structures.regions import Region
-from .annotations import Record, annotation_mask, coverage, objects, read_record_image
+from .annotations import Record, annotation_mask, annotation_region, coverage, objects, read_record_image
 from .cutouts import Cutout, lift, upright
 from .datasets import dataset_records
 from .layers import Layer, to_instances
@@ -146,7 +146,7 @@ class InferenceMapper:
 
 def _layer(record: Record, matrix: np.ndarray, annotation: Record) -> Layer | None:
     def moved(key: str) -> Region:
-        mask = Region(0, 0, annotation_mask(record, annotation, key)).tight()
+        mask = annotation_region(record, annotation, key)
         soft = Region(mask.x - 1, mask.y - 1, np.pad(mask.pixels, 1) * np.uint8(255)).warped(matrix)
         return Region(soft.x, soft.y, soft.pixels > 127).tight()
 

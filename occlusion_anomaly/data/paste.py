@@ -12,11 +12,12 @@ from ..errors import InputError
 from ..structures import poses
 from ..structures.poses import Pose
 from ..structures.regions import Region
-from .cutouts import Cutout
+from .cutouts import FOREIGN, Cutout
 from .damage import damage
+from .foreign import foreign_object
 from .layers import Layer
 from .rotation import StepRotation, build_rotation
-from .sampling import log_uniform, smooth_noise
+from .sampling import log_uniform, pick, smooth_noise
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,14 @@ class RandomPaste(T.Augmentation):
         shadow: float = 1.0,
         tilt: float = 1.0,
         damage_share: float = 0.0,
+        foreign_share: float = 0.0,
     ) -> None:
         """Without ``rotation``, a part keeps the angle that it had in its photo."""
         super().__init__()
         if not 0 <= count[0] <= count[1]:
             raise InputError(f"the paste count must be (fewest, most), not {count}")
         self.draw_cutout, self.count, self.rotation = draw_cutout, count, rotation
+        self.foreign_share = foreign_share
         self.shading, self.shadow, self.tilt, self.damage_share = shading, shadow, tilt, damage_share
 
     @classmethod
@@ -107,6 +110,7 @@ class RandomPaste(T.Augmentation):
             "shadow": node.SHADOW,
             "tilt": node.TILT,
             "damage_share": node.DAMAGE,
+            "foreign_share": node.FOREIGN,
         }
 
     def get_transform(self, image: np.ndarray, boxes: np.ndarray | None = None) -> Paste:
@@ -118,9 +122,13 @@ class RandomPaste(T.Augmentation):
         # Each image has its own light, from flat and shadowless to harsh.
         shading, shadow, tilt = np.random.rand(3) * (self.shading, self.shadow, self.tilt)
         slant = np.random.standard_normal(2) * 0.5
+        drops = list(zip(cutouts, _heap(cutouts, image.shape[1::-1], boxes), strict=True))
+        for _ in range(pick((1, 2)) if np.random.rand() < self.foreign_share else 0):
+            centre = np.random.uniform(0.1, 0.9, 2) * image.shape[1::-1]
+            drops.insert(np.random.randint(len(drops) + 1), (foreign_object(cutouts[0]), centre))
         layers, shadows = [], []
-        for cutout, centre in zip(cutouts, _heap(cutouts, image.shape[1::-1], boxes), strict=True):
-            if not cutout.defective and np.random.rand() < self.damage_share:
+        for cutout, centre in drops:
+            if cutout.category_id != FOREIGN and not cutout.defective and np.random.rand() < self.damage_share:
                 cutout = damage(cutout)
             angle = self.rotation.draw_angle() if self.rotation else cutout.photo_angle
             layers.append(place(_relit(cutout, shading), centre, angle, tilt))
@@ -188,4 +196,5 @@ def place(cutout: Cutout, centre: Sequence[float], angle: float, tilt: float = 0
     pixels = cv2.remap(cutout.region.pixels, *maps, cv2.INTER_LINEAR)
     defect = None if cutout.defect is None else cv2.remap(cutout.defect, *maps, cv2.INTER_NEAREST)
     pose = Pose(float(centre[0]), float(centre[1]), angle % 360, cutout.length)
-    return Layer(Region(x, y, pixels[..., 3] > 127), pose, cutout.category_id, cutout.defective, defect, pixels)
+    whole = Region(x, y, pixels[..., 3] > 127)
+    return Layer(whole, pose, cutout.category_id, cutout.defective, defect, pixels, reason=cutout.reason)

@@ -24,11 +24,9 @@ class Rotation(T.Transform):
         self.matrix = poses.translation(self.new_size[0] / 2, self.new_size[1] / 2) @ poses.rotation(angle) @ to_centre
 
     def apply_image(self, img: np.ndarray) -> np.ndarray:
-        turned = poses.warp(img, self.matrix, self.new_size, border=cv2.BORDER_REPLICATE)
-        turned = turned.reshape(*turned.shape[:2], *img.shape[2:])
-        rim = np.concatenate([img[0], img[-1], img[:, 0], img[:, -1]])
-        turned[~self.apply_segmentation(np.ones(img.shape[:2], bool))] = np.median(rim, axis=0)
-        return turned
+        rim = np.median(np.concatenate([img[0], img[-1], img[:, 0], img[:, -1]]), axis=0)
+        turned = poses.warp(img, self.matrix, self.new_size, fill=np.atleast_1d(rim).tolist())
+        return turned.reshape(*turned.shape[:2], *img.shape[2:])
 
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
         labels = segmentation if segmentation.dtype == np.uint8 else segmentation.astype(np.float64)

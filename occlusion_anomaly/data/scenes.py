@@ -10,7 +10,7 @@ from detectron2.config import CfgNode, configurable
 
 from .annotations import Record
 from .floors import draw_floor
-from .layers import Layer, to_instances
+from .layers import Layer, foreign_mask, to_instances
 from .library import PartLibrary
 from .paste import RandomPaste
 
@@ -47,12 +47,19 @@ class SceneMapper:
         if np.random.rand() >= self.empty_share:
             paste = self.paste.get_transform(image)
             image, layers = paste.apply_image(image), paste.layers
+        return self.sample(record, image, layers)
+
+    def sample(
+        self, record: Record, image: np.ndarray, pasted: Sequence[Layer], photographed: Sequence[Layer] = ()
+    ) -> Record:
+        """The model's input for a finished BGR scene."""
         return {
             "image_id": record.get("image_id"),
             "image": to_tensor(_photographed(image), self.image_format),
             "height": self.size,
             "width": self.size,
-            "instances": to_instances((self.size, self.size), layers),
+            "instances": to_instances((self.size, self.size), pasted, photographed),
+            "foreign_mask": foreign_mask((self.size, self.size), pasted),
         }
 
 
@@ -64,6 +71,12 @@ def _photographed(image: np.ndarray) -> np.ndarray:
     noise = np.random.randint(256, size=image.shape[:2], dtype=np.uint8)
     level = np.random.uniform(0, 0.035)
     return cv2.addWeighted(image, 1, cv2.cvtColor(noise, cv2.COLOR_GRAY2BGR), level, -127.5 * level)
+
+
+def to_bgr(image: torch.Tensor, image_format: str) -> np.ndarray:
+    """The inverse of `to_tensor`."""
+    pixels = image.permute(1, 2, 0).numpy()
+    return np.ascontiguousarray(pixels[..., ::-1] if image_format == "RGB" else pixels)
 
 
 def to_tensor(image: np.ndarray, image_format: str) -> torch.Tensor:

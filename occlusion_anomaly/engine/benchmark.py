@@ -1,6 +1,5 @@
 """Fit and score every part set in a folder, through the commands that users call."""
 
-import os
 import subprocess
 import sys
 import time
@@ -15,6 +14,10 @@ from ..io.files import read_json
 from .scoring import HEADLINE
 
 COMMAND = (sys.executable, "-m", "occlusion_anomaly")
+_MEASURE = """import os, sys
+_, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print(usage.ru_maxrss)
+sys.exit(status not in (0, 1 << 8))"""  # 1: some images could not be judged, and count as missed
 
 
 def find_sets(data: Path, names: Sequence[str] = ()) -> list[Path]:
@@ -26,14 +29,16 @@ def find_sets(data: Path, names: Sequence[str] = ()) -> list[Path]:
     return sets
 
 
-def _run(*arguments: object) -> tuple[float, float]:
-    """Run a command in a process of its own. Returns its minutes and its peak memory in GB."""
+def run_measured(*arguments: object) -> tuple[float, float]:
+    """Run a command in a process of its own. Returns its seconds and its peak memory in GB."""
     start = time.monotonic()
-    with subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    # A child's peak counts its parent's, so a small process stands between them.
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", _MEASURE, *COMMAND, *map(str, arguments)], stdout=subprocess.PIPE
+    )
+    if done.returncode:
         raise ChildProcessError(f"`{' '.join(map(str, arguments))}` failed")
-    return (time.monotonic() - start) / 60, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+    return time.monotonic() - start, int(done.stdout.split()[-1]) / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
 def benchmark(sets: Sequence[Path], out: Path, fit_options: Sequence[str] = ()) -> str:
@@ -43,11 +48,11 @@ def benchmark(sets: Sequence[Path], out: Path, fit_options: Sequence[str] = ()) 
         name = folder.resolve().name
         model = out / name / "model"
         piles = ["--piles", folder / "good_piles"] if (folder / "good_piles").is_dir() else []
-        minutes, memory = _run("fit", folder / "good", "--out", model, "--overwrite", *piles, *fit_options)
+        seconds, memory = run_measured("fit", folder / "good", "--out", model, "--overwrite", *piles, *fit_options)
         for split in ("piles", "singles"):
             if (folder / split / "labels.json").is_file():
-                _run("evaluate", model, folder / split / "labels.json", "--out", out / name / split)
+                run_measured("evaluate", model, folder / split / "labels.json", "--out", out / name / split)
                 figures = read_json(out / name / split / "metrics.json")
-                cost = [f"{minutes:.1f}", f"{memory:.1f}"] if split == "piles" else ["", ""]
+                cost = [f"{seconds / 60:.1f}", f"{memory:.1f}"] if split == "piles" else ["", ""]
                 rows.append([name, split, *(format_figure(figures[key]) for key in HEADLINE), *cost])
     return tabulate(rows, ["set", "images", *HEADLINE, "fit min", "fit GB"], "github", disable_numparse=True)

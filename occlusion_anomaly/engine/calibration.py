@@ -1,9 +1,8 @@
-"""Set the threshold from good parts that training did not see."""
+"""Set the threshold from good parts that training did not see. With an exported model this needs no torch."""
 
 import logging
 import math
-import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -11,18 +10,16 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from ..data.scenes import SceneMapper
 from ..errors import FileError, InputError
-from ..evaluation.matching import match, overlaps
-from ..io.images import list_files, read_image
-from ..io.model_folder import Calibration, read_manifest, write_manifest
-from ..structures.regions import Region
-from .runtime import TorchRuntime
+from ..inspection import Inspector
+from ..io.images import list_files
+from ..io.model_folder import Calibration, file_digest, write_manifest
+from ..reporting.fit_page import describe
 
 logger = logging.getLogger(__name__)
 DEFAULT_FALSE_REJECT = 0.02
-MIN_SCENES, MAX_SCENES = 10, 200
 MIN_PILE_PARTS = 10
+MAX_COVER_ALLOWANCE = 2.0
 
 
 def check_false_reject(rate: float) -> None:
@@ -40,50 +37,32 @@ def threshold_for(scores: Sequence[float], false_reject: float) -> float:
     return float(np.sort(scores)[min(rank, len(scores)) - 1])
 
 
-def scores_in_scenes(runtime: TorchRuntime, mapper: SceneMapper, seconds: float, progress: bool) -> list[float]:
-    """Anomaly scores of the good parts that show well enough to pass, in pasted piles."""
-    scores, deadline = [], time.monotonic() + seconds
-    for index in tqdm(range(MAX_SCENES), "Calibrating", unit="pile", disable=not progress):
-        if index >= MIN_SCENES and time.monotonic() > deadline:
-            break
-        scene = mapper({})
-        truth, parts = scene["instances"], runtime.model.judge([scene], rescale=False)[0]
-        masks = [Region(0, 0, mask).rle(mapper.size, mapper.size) for mask in truth.gt_masks.tensor.numpy()]
-        for row, column in match(overlaps(masks, [part.segmentation for part in parts])).items():
-            if not truth.gt_defective[row] and truth.gt_visible_fractions[row] >= runtime.model.rule.min_visible:
-                scores.append(parts[column].anomaly_score)
-    return scores
+def cover_allowance(scores: np.ndarray, visible_fractions: np.ndarray) -> float:
+    """How fast the high scores of good parts rise with the share that is covered."""
+    if len(scores) < 60:
+        return 0.0
+    covered, clear = np.array_split(np.argsort(visible_fractions), 2)
+    rise = np.quantile(scores[covered], 0.9) - np.quantile(scores[clear], 0.9)
+    cover = max(0.05, visible_fractions[clear].mean() - visible_fractions[covered].mean())
+    return float(np.clip(rise / cover, 0, MAX_COVER_ALLOWANCE))
 
 
 def list_piles(folder: Path) -> list[Path]:
     paths = list_files(folder)
     if not paths:
-        raise FileError(folder, "no photos in this folder" if folder.is_dir() else "no such folder")
+        raise FileError(folder, "no photos in this folder")
     return paths
 
 
-def calibrate_on_piles(runtime: TorchRuntime, folder: Path, false_reject: float, progress: bool) -> Calibration:
+def calibrate_on_piles(inspector: Inspector, paths: Iterable[Path], false_reject: float, progress: bool) -> Calibration:
     scores = []
-    for path in tqdm(list_piles(folder), "Calibrating", unit="pile", disable=not progress):
-        parts = runtime(read_image(path))
-        scores += [part.anomaly_score for part in parts if part.visible_fraction >= runtime.model.rule.min_visible]
+    for path in tqdm(paths, "Calibrating", unit="pile", disable=not progress):
+        known = (part for part in inspector(path).parts if part.category != "unknown")
+        scores += [part.anomaly_score for part in known if part.visible_fraction >= inspector.runtime.rule.min_visible]
     if len(scores) < MIN_PILE_PARTS:
-        raise FileError(folder, f"only {len(scores)} parts were found in view here; {MIN_PILE_PARTS} are needed")
-    return Calibration(threshold_for(scores, false_reject), false_reject, "real piles", len(scores))
-
-
-def describe(calibration: Calibration) -> str:
-    text = (
-        f"Threshold {calibration.threshold:.2f}, for a false-reject rate of {calibration.false_reject:.1%}, "
-        f"from {calibration.parts} good parts in {calibration.source}."
-    )
-    too_few = calibration.supported_false_reject > calibration.false_reject
-    if too_few:
-        text += f" So few parts vouch only for {calibration.supported_false_reject:.1%}."
-    if too_few or calibration.source != "real piles":
-        needed = math.ceil(1 / calibration.false_reject - 1e-9) - 1
-        text += f" To hold the rate on your line, run `calibrate` on piles with at least {needed} good parts in all."
-    return text
+        raise FileError(path.parent, f"only {len(scores)} parts were found in view here; {MIN_PILE_PARTS} are needed")
+    allowance = inspector.manifest.calibration.cover_allowance
+    return Calibration(threshold_for(scores, false_reject), false_reject, "real piles", len(scores), allowance)
 
 
 def calibrate(
@@ -92,14 +71,20 @@ def calibrate(
     *,
     false_reject: float | None = None,
     device: str | None = None,
+    runtime: str | None = None,
     progress: bool = False,
 ) -> Calibration:
-    """Set a saved model's threshold from unlabelled photos of piles of good parts. The default rate is the model's."""
-    folder = Path(model)
-    manifest = read_manifest(folder)
-    rate = manifest.calibration.false_reject if false_reject is None else false_reject
+    """Set a saved model's threshold from unlabelled photos of piles of good parts. The default rate is the model's.
+
+    Piles that `fit` trained on are passed over, since they would make the threshold too strict.
+    """
+    inspector = Inspector(model, device, runtime)
+    rate = inspector.manifest.calibration.false_reject if false_reject is None else false_reject
     check_false_reject(rate)
-    calibration = calibrate_on_piles(TorchRuntime.load(folder, manifest, device), Path(piles), rate, progress)
-    write_manifest(folder, replace(manifest, calibration=calibration))
+    paths = [path for path in list_piles(Path(piles)) if file_digest(path) not in inspector.manifest.trained_piles]
+    if not paths:
+        raise FileError(Path(piles), "the model was trained on all of these piles; photograph others")
+    calibration = calibrate_on_piles(inspector, paths, rate, progress)
+    write_manifest(inspector.folder, replace(inspector.manifest, calibration=calibration))
     logger.info(describe(calibration))
     return calibration

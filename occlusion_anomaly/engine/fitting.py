@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,28 +14,36 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode
+from tqdm import tqdm
 
 from .. import __version__
-from ..config import DEFAULT_CONFIG, config_file, load_config
-from ..data.datasets import load_dataset
-from ..data.library import PartLibrary, build_library
+from ..config import DEFAULT_CONFIG, config_file, dump_config, load_config
+from ..data.piles import PileMapper
 from ..data.scenes import SceneMapper
-from ..errors import FileError, InputError
-from ..io.images import read_image, write_image
-from ..io.labels import Dataset
-from ..io.model_folder import CONTACT_SHEET, Calibration, Manifest, new_model_folder, write_manifest
-from ..reporting.drawing import contact_sheet
-from . import calibration
-from .runtime import TorchRuntime, save_network
+from ..errors import InputError, naming
+from ..inspection.conditions import check_picture
+from ..io import model_folder as layout
+from ..io.images import read_image
+from ..io.model_folder import Calibration, Manifest
+from ..modeling.weights import TIMM_PREFIX
+from ..reporting.fit_page import describe, write_fit_page
+from .calibration import DEFAULT_FALSE_REJECT, check_false_reject, list_piles
+from .checkpoint import FitCheckpoint
+from .export import check_precision
+from .finishing import add_graphs, calibrated
+from .preparation import conditions_of, prepare, write_pictures
+from .runtime import as_runtime, save_network
 from .solver import on_available_device
 from .timed import Budget, TimedTrainer
+from .visualize import draw_labels
 
 logger = logging.getLogger(__name__)
-DEFAULT_MINUTES = 12.0
-MIN_PHOTOS = 5  # per class
+DEFAULT_MINUTES = 13.0
 HELD_OUT = 0.2  # share of the good parts kept from training, for the threshold
-CALIBRATION_TIME = 0.025  # share of the budget
-MAX_ON_SHEET = 400
+FINISHING_SECONDS = 35
+CHECKPOINT_SECONDS = 20
+PILES_FROM = 0.5  # the progress from which real piles are trained on
+MAX_TRAINING_PILES = 40
 
 
 def fit(
@@ -43,10 +52,13 @@ def fit(
     *,
     piles: str | PathLike[str] | None = None,
     minutes: float = DEFAULT_MINUTES,
-    false_reject: float = calibration.DEFAULT_FALSE_REJECT,
+    false_reject: float = DEFAULT_FALSE_REJECT,
     seed: int = 0,
     steps: int | None = None,
     overwrite: bool = False,
+    resume: bool = False,
+    weights: str | PathLike[str] | None = None,
+    precision: str = "auto",
     device: str | None = None,
     config: str | PathLike[str] | None = None,
     overrides: Sequence[Any] = (),
@@ -55,67 +67,129 @@ def fit(
     """Train a model on good parts and save it in the folder ``out``, which is returned.
 
     Args:
-        good: a folder of photos with one good part each (one subfolder per part type), or a COCO labels file.
-        piles: a folder of unlabelled piles of good parts, for a threshold that holds on real piles.
-        minutes: the time for the whole call. Training gets at least half of it.
+        good: a folder of photos with one good part each (one subfolder per part type), or labels.
+        piles: a folder of unlabelled piles of good parts. Half are trained on, and half set the threshold.
+        minutes: about the most that the whole call takes. Training gets at least half of it.
         false_reject: the share of good parts that may be called defective.
-        steps: train for this many steps instead of against the clock. A seed then repeats a run exactly on a CPU.
+        steps: train for this many steps, however long they take.
         overwrite: replace a model that is already in ``out``.
+        resume: go on from the checkpoint of a call with the same arguments that was cut off.
+        weights: timm's ResNet-18 as a ``.safetensors`` file or its folder, for a machine without a network.
+        precision: of the ONNX graphs: "int8", "float", or "auto" for int8 where the verdicts survive it.
         config: a Detectron2 config in place of the default one, with ``KEY VALUE`` ``overrides``.
     """
-    start = time.monotonic()
-    _check_arguments(minutes, false_reject, seed, steps)
-    cfg = on_available_device(load_config(Path(config or config_file(DEFAULT_CONFIG)), overrides), device)
-    cfg.SEED, cfg.OCCLUSION_ANOMALY.SCENES.ENABLED = seed, True
-    if cfg.MODEL.DEVICE != "cpu":  # a GPU outruns one process's scenes
-        cfg.DATALOADER.NUM_WORKERS = cfg.DATALOADER.NUM_WORKERS or min(12, (os.cpu_count() or 1) - 1)
-    for path in calibration.list_piles(Path(piles)) if piles else ():
-        read_image(path)  # a bad photo should not come to light only after training
-
-    with new_model_folder(Path(out), overwrite) as folder, _seeded(seed):
+    start, target = time.monotonic(), Path(out)
+    _check_arguments(minutes, false_reject, seed, steps, precision)
+    layout.check_target(target, overwrite)
+    cfg = _training_config(config, overrides, weights, seed, device)
+    pile_paths = list_piles(Path(piles)) if piles else []
+    with _seeded(seed):
         dataset, library = prepare(Path(good), cfg, progress)
-        _write_contact_sheet(library, folder / CONTACT_SHEET)
+        conditions = conditions_of(dataset, library.scale)
+        for path in pile_paths:  # a bad photo should not come to light only after training
+            with naming(path):
+                check_picture(read_image(path, conditions.white_level), conditions, library.scale)
         training, held_out = library.split(HELD_OUT)
-        trainer = TimedTrainer(cfg, SceneMapper(cfg, training))
-        trainer.resume_or_load(resume=False)
-        left = minutes * 60 * (1 - CALIBRATION_TIME) - (time.monotonic() - start)
-        taken = trainer.train_within(Budget(max(left, minutes * 30), steps), progress)
-        save_network(folder, cfg, trainer.model)
+        training_piles = pile_paths[1::2][:MAX_TRAINING_PILES] if len(pile_paths) >= 10 else []
+        first = Calibration(0.0, false_reject, "pasted scenes", len(held_out.specimens))
+        digests = list(map(layout.file_digest, training_piles))
+        manifest = Manifest(dataset.categories, first, conditions, trained_piles=digests)
 
-        # The threshold is for the network as it was saved.
-        runtime = TorchRuntime.load_network(folder, dataset.categories, device=cfg.MODEL.DEVICE)
-        seconds = math.inf if steps else minutes * 60 * CALIBRATION_TIME
-        result = _from_piles(runtime, piles, false_reject, progress)
-        if result is None:
+        seconds = max(minutes * 60 - FINISHING_SECONDS - (time.monotonic() - start), minutes * 30)
+        scenes = SceneMapper(cfg, training)
+        trainer = TimedTrainer(cfg, scenes, Budget(math.inf if steps else seconds, steps))
+        names = [Path(specimen.file_name).name for specimen in library.specimens]
+        checkpoint = FitCheckpoint(target, [dump_config(cfg), names, digests, minutes, steps])
+        if resume:
+            checkpoint.load(trainer)
+        else:
+            trainer.load_starting_weights()
+        _train(trainer, checkpoint, manifest, training_piles, progress)
+
+        with layout.new_model_folder(target, overwrite) as folder:
             np.random.seed(seed)
-            scores = calibration.scores_in_scenes(runtime, SceneMapper(cfg, held_out), seconds, progress)
-            if not scores:
-                raise InputError(f"after {taken} steps the model finds none of the held-out parts; give it more time")
-            threshold = calibration.threshold_for(scores, false_reject)
-            result = Calibration(threshold, false_reject, "pasted scenes", len(held_out.specimens))
-        record = {
-            "release": __version__,
-            "seed": seed,
-            "steps": taken,
-            "minutes": round((time.monotonic() - start) / 60, 1),
-            "parts": len(training.specimens),
-            "held_out": [Path(specimen.file_name).name for specimen in held_out.specimens],
-            "left_out": {Path(name).name: cause for name, cause in dataset.left_out.items()},
-        }
-        write_manifest(folder, Manifest(dataset.categories, result, record))
-    logger.info(calibration.describe(result))
-    logger.info("Saved the model in %s. Check its cut-outs in %s.", out, Path(out, CONTACT_SHEET))
-    return Path(out)
+            save_network(folder, cfg, trainer.model)
+            write_pictures(folder, library, cfg.OCCLUSION_ANOMALY.HEAD.CROP_SIZE)
+            manifest, unseen = replace(manifest, sha256=layout.checksums(folder)), SceneMapper(cfg, held_out)
+            if trainer.model.pipeline:
+                logger.info("Exporting the networks")
+                manifest = add_graphs(folder, manifest, unseen, precision)
+            unseen.paste.damage_share = unseen.paste.foreign_share = 0  # piles of good parts, as `calibrate` takes
+            count = min(300, max(20, trainer.iter // 5))
+            rest = [path for path in pile_paths if path not in training_piles]
+            result = calibrated(folder, manifest, unseen, count, rest, cfg.MODEL.DEVICE, progress)
+            record = {
+                "release": __version__,
+                "seed": seed,
+                "steps": trainer.iter,
+                "minutes": round((time.monotonic() - start) / 60, 1),
+                "parts": library.good_counts,
+                "held_out": [Path(specimen.file_name).name for specimen in held_out.specimens],
+                "left_out": {Path(name).name: cause for name, cause in dataset.left_out.items()},
+            }
+            manifest = replace(manifest, calibration=result, training=record)
+            samples = [draw_labels(scenes({}), cfg.INPUT.FORMAT, dataset.categories) for _ in range(8)]
+            write_fit_page(folder, manifest, samples, trainer.losses)
+            layout.write_manifest(folder, manifest)
+    checkpoint.path.unlink()
+    logger.log(logging.INFO if result.parts else logging.WARNING, describe(result))
+    logger.info("Saved the model in %s after %d steps. See %s.", out, trainer.iter, target / layout.FIT_PAGE)
+    return target
 
 
-def _check_arguments(minutes: float, false_reject: float, seed: int, steps: int | None) -> None:
-    calibration.check_false_reject(false_reject)
+def _train(
+    trainer: TimedTrainer, checkpoint: FitCheckpoint, manifest: Manifest, piles: Sequence[Path], progress: bool
+) -> None:
+    bar_format = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
+    saved = -math.inf  # an early save shows at once if the folder cannot be written
+    with tqdm(
+        None, "Training", 1, initial=trainer.progress, bar_format=bar_format, smoothing=0, disable=not progress
+    ) as bar:
+        for done in trainer.take_steps():
+            if done >= PILES_FROM and piles and isinstance(trainer.mapper, SceneMapper):
+                trainer.mapper = _with_piles(trainer, trainer.mapper, manifest, piles)
+            if done >= 1 or time.monotonic() - saved > CHECKPOINT_SECONDS:
+                checkpoint.save(trainer)
+                saved = time.monotonic()
+            bar.update(min(done, 1) - bar.n)
+
+
+def _with_piles(trainer: TimedTrainer, scenes: SceneMapper, manifest: Manifest, piles: Sequence[Path]) -> PileMapper:
+    runtime = as_runtime(trainer.cfg, trainer.model.eval(), manifest)
+    images = (read_image(path, manifest.conditions.white_level) for path in piles)
+    share = trainer.cfg.OCCLUSION_ANOMALY.SCENES.REAL
+    mapper = PileMapper(scenes, ((image, runtime(image)) for image in images), runtime.image_scale, share)
+    trainer.model.train()
+    return mapper
+
+
+def _check_arguments(minutes: float, false_reject: float, seed: int, steps: int | None, precision: str) -> None:
+    check_false_reject(false_reject)
+    check_precision(precision)
     if not 0 < minutes < math.inf:
         raise InputError(f"minutes must be a positive number, not {minutes}")
     if steps is not None and steps < 1:
         raise InputError(f"steps must be 1 or more, not {steps}")
     if not 0 <= seed < 2**32:
         raise InputError(f"the seed must be from 0 to {2**32 - 1}, not {seed}")
+
+
+def _training_config(
+    config: str | PathLike[str] | None,
+    overrides: Sequence[Any],
+    weights: str | PathLike[str] | None,
+    seed: int,
+    device: str | None,
+) -> CfgNode:
+    cfg = on_available_device(load_config(Path(config or config_file(DEFAULT_CONFIG)), overrides), device)
+    if cfg.MODEL.META_ARCHITECTURE != "OcclusionAnomalyRCNN":
+        raise InputError(f"fit trains an OcclusionAnomalyRCNN, not a {cfg.MODEL.META_ARCHITECTURE}")
+    cfg.SEED, cfg.OCCLUSION_ANOMALY.SCENES.ENABLED = seed, True
+    if weights:
+        cfg.MODEL.WEIGHTS = cfg.OCCLUSION_ANOMALY.HEAD.WEIGHTS = f"{TIMM_PREFIX}{Path(weights).resolve()}"
+    if cfg.MODEL.DEVICE != "cpu":  # a GPU outruns one process's scenes
+        cfg.DATALOADER.NUM_WORKERS = cfg.DATALOADER.NUM_WORKERS or min(12, (os.cpu_count() or 1) - 1)
+    return cfg
 
 
 @contextmanager
@@ -129,41 +203,3 @@ def _seeded(seed: int) -> Iterator[None]:
             yield
         finally:
             np.random.set_state(state)
-
-
-def prepare(good: Path, cfg: CfgNode, progress: bool = False) -> tuple[Dataset, PartLibrary]:
-    """Cut the parts out and write their measures into ``cfg``."""
-    dataset = load_dataset(good, progress)
-    if not good.is_dir():
-        dataset = dataset.with_categories(dataset.used_categories)
-
-    def require(counts: Sequence[int]) -> None:
-        for name, count in zip(dataset.categories or ["any part"], counts or [0], strict=True):
-            if count < MIN_PHOTOS:
-                found = f"{count} usable good parts of {name!r}, with {len(dataset.left_out)} photos left out"
-                raise FileError(good, f"{found}; at least {MIN_PHOTOS} in full view are needed, and 30 are better")
-
-    classes = range(len(dataset.categories))
-    labels = [label for record in dataset.records for label in record["annotations"] if not label.get("defective")]
-    require([sum(label["category_id"] == index for label in labels) for index in classes])
-    library = build_library(dataset.records, dataset.categories, cfg)
-    require([sum(s.category_id == index and not s.defective for s in library.specimens) for index in classes])
-    library.write_measures(cfg)
-    return dataset, library
-
-
-def _from_piles(
-    runtime: TorchRuntime, piles: str | PathLike[str] | None, false_reject: float, progress: bool
-) -> Calibration | None:
-    """Piles that turn out to be of no use must not cost the trained model."""
-    try:
-        return calibration.calibrate_on_piles(runtime, Path(piles), false_reject, progress) if piles else None
-    except InputError as error:
-        logger.warning("%s. The threshold comes from pasted scenes instead.", error)
-        return None
-
-
-def _write_contact_sheet(library: PartLibrary, path: Path) -> None:
-    shown = library.specimens[:MAX_ON_SHEET]
-    cutouts = [specimen.cutouts[0].region.pixels for specimen in shown]
-    write_image(path, contact_sheet(cutouts, [Path(specimen.file_name).name for specimen in shown]))

@@ -1,25 +1,22 @@
 """Save a trained model, and run a saved one with PyTorch."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from detectron2.modeling import build_model
-from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_weights
 
 from ..config import dump_config, load_config
-from ..data.scenes import to_tensor
 from ..errors import FileError, InputError
-from ..io.model_folder import CONFIG, WEIGHTS, Manifest
+from ..io.model_folder import CONFIG, WEIGHTS, Manifest, read_checked
+from ..judging.runtime import Runtime
 from ..modeling import OcclusionAnomalyRCNN
-from ..structures.parts import Part
+from ..structures.parts import VerdictRule
 from .solver import on_available_device
 
 
@@ -33,39 +30,30 @@ def save_network(folder: Path, cfg: CfgNode, model: nn.Module) -> None:
     (folder / WEIGHTS).write_bytes(save({key: value.cpu().contiguous() for key, value in state.items()}))
 
 
-class TorchRuntime:
-    """Judges one BGR image at a time."""
-
-    def __init__(self, cfg: CfgNode, model: OcclusionAnomalyRCNN) -> None:
-        self.model, self.image_format = model.eval(), cfg.INPUT.FORMAT
-
-    @classmethod
-    def load(cls, folder: Path, manifest: Manifest, device: str | None = None) -> "TorchRuntime":
-        return cls.load_network(folder, manifest.categories, manifest.calibration.threshold, device)
-
-    @classmethod
-    def load_network(
-        cls, folder: Path, categories: Sequence[str], threshold: float = 0.0, device: str | None = None
-    ) -> "TorchRuntime":
-        cfg = load_config(folder / CONFIG, ["OCCLUSION_ANOMALY.VERDICT.THRESHOLD", float(threshold)])
-        if len(categories) != cfg.MODEL.ROI_HEADS.NUM_CLASSES:
-            raise FileError(folder, f"it names {len(categories)} classes, but has {cfg.MODEL.ROI_HEADS.NUM_CLASSES}")
-        cfg = on_available_device(cfg, device)
+def load_network(folder: Path, manifest: Manifest, device: str | None = None) -> tuple[CfgNode, OcclusionAnomalyRCNN]:
+    """The saved model, for inference only."""
+    cfg = on_available_device(load_config(folder / CONFIG, with_bases=False), device)
+    weights = load(read_checked(folder, WEIGHTS, manifest))
+    try:
+        if len(manifest.categories) != cfg.MODEL.ROI_HEADS.NUM_CLASSES:
+            raise InputError(f"it has {cfg.MODEL.ROI_HEADS.NUM_CLASSES} classes, not {len(manifest.categories)}")
         with torch.random.fork_rng(devices=[]):
             model = build_model(cfg)
-        try:
-            weights = load((folder / WEIGHTS).read_bytes())
-            if not all(value.isfinite().all() for value in weights.values()):
-                raise InputError("some are not finite numbers")
-            model.load_state_dict(weights)
-        except (OSError, SafetensorError, RuntimeError, InputError) as error:
-            raise FileError(folder / WEIGHTS, f"the weights cannot be loaded: {error}") from None
-        model.categories = list(categories)
-        _fold_norms(model)
-        return cls(cfg, model)
+        model.load_state_dict(weights)
+    except (RuntimeError, KeyError, ValueError, IndexError) as error:
+        raise FileError(folder / CONFIG, f"it does not describe this model: {error}") from None
+    _fold_norms(model)
+    return cfg, model.eval().requires_grad_(False)
 
-    def __call__(self, image: np.ndarray) -> list[Part]:
-        return self.model.judge([{"image": to_tensor(image, self.image_format)}])[0]
+
+def as_runtime(cfg: CfgNode, model: OcclusionAnomalyRCNN, manifest: Manifest) -> Runtime:
+    calibration = manifest.calibration
+    rule = VerdictRule(calibration.threshold, model.rule.min_visible, calibration.cover_allowance)
+    return Runtime(model.candidates, model.image_scale, cfg.INPUT.FORMAT, rule, manifest.categories)
+
+
+def torch_runtime(folder: Path, manifest: Manifest, device: str | None = None) -> Runtime:
+    return as_runtime(*load_network(folder, manifest, device), manifest)
 
 
 def _fold_norms(model: nn.Module) -> None:

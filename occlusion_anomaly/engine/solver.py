@@ -1,30 +1,66 @@
 """The optimizer, and the handling of batch norm that small batches need."""
 
+from typing import Any
+
 import torch
 from detectron2.config import CfgNode
-from detectron2.layers import CNNBlockBase
 from detectron2.solver import build_optimizer as build_sgd
-from torch import nn
+from torch import Tensor, nn
 
 from ..errors import InputError
+from ..modeling.layers import cpu_has_bfloat16
+
+
+class Muon(torch.optim.AdamW):
+    """Groups marked ``orthogonal`` step along their momentum with its singular values made equal; others as AdamW.
+
+    The method is that of Jordan et al. (2024). torch's own Muon takes no convolution kernels.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for parameter in group["params"] if group["orthogonal"] else ():
+                state = self.state[parameter]
+                if not state:
+                    state.update(step=torch.zeros(()), momentum=torch.zeros_like(parameter))
+                momentum = state["momentum"].lerp_(parameter.grad, 0.1)
+                rows = parameter.grad.lerp(momentum, 0.9).permute(0, 2, 3, 1)
+                update = _orthogonalised(rows.flatten(1)).reshape(rows.shape).permute(0, 3, 1, 2)
+                size = 0.2 * max(len(rows), rows[0].numel()) ** 0.5  # about that of AdamW's steps
+                parameter.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"] * size)
+                parameter.grad = None
+        return super().step(closure)
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """Four Newton-Schulz steps."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalised(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-12)
+    if matrix.is_cuda or cpu_has_bfloat16():
+        matrix = matrix.bfloat16()
+    for _ in range(4):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
+    return matrix.float()
 
 
 def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
-    node = cfg.OCCLUSION_ANOMALY.SOLVER
-    if node.OPTIMIZER == "SGD":
+    name = cfg.OCCLUSION_ANOMALY.SOLVER.OPTIMIZER
+    if name == "SGD":
         return build_sgd(cfg, model)
-    if node.OPTIMIZER != "AdamW":
-        raise InputError(f"OCCLUSION_ANOMALY.SOLVER.OPTIMIZER must be SGD or AdamW, not {node.OPTIMIZER!r}")
-    trunk = {
-        parameter for module in model.modules() if isinstance(module, CNNBlockBase) for parameter in module.parameters()
-    }
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    if name not in ("AdamW", "Muon"):
+        raise InputError(f"OCCLUSION_ANOMALY.SOLVER.OPTIMIZER must be SGD, AdamW or Muon, not {name!r}")
+    hidden = {each.weight for each in model.modules() if isinstance(each, nn.Conv2d) and each.bias is None}
+    groups: dict[tuple[bool, float], list[nn.Parameter]] = {}
     for parameter in model.parameters():
         if parameter.requires_grad:
-            rate = cfg.SOLVER.BASE_LR * (node.TRUNK_LR_FACTOR if parameter in trunk else 1)
-            groups.setdefault((rate, cfg.SOLVER.WEIGHT_DECAY * (parameter.ndim > 1)), []).append(parameter)
-    settings = [{"params": each, "lr": rate, "weight_decay": decay} for (rate, decay), each in groups.items()]
-    return torch.optim.AdamW(settings, betas=(0.9, 0.99), fused=True)
+            key = parameter in hidden, cfg.SOLVER.WEIGHT_DECAY * (parameter.ndim > 1)
+            groups.setdefault(key, []).append(parameter)
+    settings = [{"params": each, "orthogonal": kind, "weight_decay": decay} for (kind, decay), each in groups.items()]
+    optimizer = Muon if name == "Muon" else torch.optim.AdamW
+    return optimizer(settings, cfg.SOLVER.BASE_LR, betas=(0.9, 0.99), fused=name == "AdamW")
 
 
 def freeze_norm_statistics(model: nn.Module) -> None:

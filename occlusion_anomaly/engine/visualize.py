@@ -7,27 +7,33 @@ from pathlib import Path
 import numpy as np
 from detectron2.config import CfgNode
 
+from ..data.annotations import Record
 from ..data.datasets import class_names, dataset_records
+from ..data.scenes import to_bgr
 from ..errors import InputError
+from ..inspection.overlay import draw_parts, draw_regions
 from ..io.images import read_image
 from ..io.sources import list_sources
-from ..reporting.drawing import draw_parts, draw_regions
 from ..structures.parts import Verdict
 from ..structures.regions import Region
 from .train_net import load_trained_model
 from .trainer import Trainer
 
 
+def draw_labels(sample: Record, image_format: str, names: Sequence[str]) -> np.ndarray:
+    truth = sample["instances"]
+    regions = [Region(0, 0, mask).tight() for mask in truth.gt_masks.tensor.numpy()]
+    verdicts: list[Verdict] = ["defective" if defective else "good" for defective in truth.gt_defective]
+    labels = [names[category_id] for category_id in truth.gt_classes]
+    return draw_regions(to_bgr(sample["image"], image_format), regions, verdicts, labels, shrink=False)
+
+
 def draw_samples(cfg: CfgNode, trainer_class: type[Trainer], count: int) -> Iterator[tuple[str, np.ndarray]]:
     """The trainer's first samples, each as it is and with its labels. With a SEED they are those of a real run."""
     names = class_names(cfg.DATASETS.TRAIN[0])
     for index, sample in enumerate(islice(chain.from_iterable(trainer_class(cfg).data_loader), count)):
-        image, truth = sample["image"].permute(1, 2, 0).numpy(), sample["instances"]
-        image = np.ascontiguousarray(image[..., ::-1] if cfg.INPUT.FORMAT == "RGB" else image)
-        regions = [Region(0, 0, mask).tight() for mask in truth.gt_masks.tensor.numpy()]
-        verdicts: list[Verdict] = ["defective" if defective else "good" for defective in truth.gt_defective]
-        labels = [names[category_id] for category_id in truth.gt_classes]
-        yield f"sample_{index:04d}", np.hstack([image, draw_regions(image, regions, verdicts, labels, shrink=False)])
+        pair = to_bgr(sample["image"], cfg.INPUT.FORMAT), draw_labels(sample, cfg.INPUT.FORMAT, names)
+        yield f"sample_{index:04d}", np.hstack(pair)
 
 
 def draw_predictions(
@@ -40,5 +46,5 @@ def draw_predictions(
         raise InputError("there is nothing to draw: pass --input or --test-data")
     model, mapper = load_trained_model(cfg, trainer_class), trainer_class.build_test_mapper(cfg)
     for index, path in enumerate(paths[:count]):
-        parts = model.judge([mapper({"file_name": path})])[0]
+        parts = model([mapper({"file_name": path})])[0]["parts"]
         yield f"{index:04d}_{Path(path).stem}", draw_parts(read_image(path), parts)

@@ -1,5 +1,11 @@
-"""Matching, figures and the Detectron2 evaluators."""
+"""Matching, figures and the evaluators. Only the evaluators need Detectron2."""
 
-from .evaluators import AnomalyEvaluator, LocalizationEvaluator
+from typing import TYPE_CHECKING
+
+from ..lazy import lazy_names
+
+if TYPE_CHECKING:
+    from .evaluators import AnomalyEvaluator, LocalizationEvaluator
 
 __all__ = ["AnomalyEvaluator", "LocalizationEvaluator"]
+__getattr__ = lazy_names(__name__, {".evaluators": ["AnomalyEvaluator", "LocalizationEvaluator"]})

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from ..io.labels import decode_mask, to_rle
+from ..io.masks import decode_region, to_rle
+from ..structures.pairing import match
 from ..structures.poses import pose_of_mask
 
 MATCH_IOU = 0.5
@@ -29,6 +30,7 @@ class Outcome:
     confidence: float | None = None
     box_iou: float | None = None
     mask_iou: float | None = None
+    part: int | None = None  #: index of the prediction
 
     @property
     def found(self) -> bool:
@@ -39,16 +41,6 @@ class Outcome:
 class ImageOutcome:
     labels: list[Outcome]
     spurious: list[str | None]  #: the verdicts of predictions that match no label
-
-
-def match(iou: np.ndarray) -> dict[int, int]:
-    """Row -> column, one to one, best overlap first."""
-    pairs: dict[int, int] = {}
-    rows, columns = np.nonzero(iou >= MATCH_IOU)
-    for index in np.argsort(-iou[rows, columns], kind="stable"):
-        if rows[index] not in pairs and columns[index] not in pairs.values():
-            pairs[int(rows[index])] = int(columns[index])
-    return pairs
 
 
 def overlaps(first: Sequence[Any], second: Sequence[Any], crowd: bool = False) -> np.ndarray:
@@ -74,13 +66,13 @@ def compare(record: dict[str, Any], parts: Sequence[dict[str, Any]], on: Geometr
         (crowds if annotation.get("iscrowd") else labels).append(entry)
     keys = ["bbox", "segmentation"] if all("segmentation" in part for part in parts) else ["bbox"]
     iou = {key: overlaps([label[key] for label in labels], [part[key] for part in parts]) for key in keys}
-    pairs = match(iou[on])
+    pairs = match(iou[on], MATCH_IOU)
 
     outcomes = []
     for row, label in enumerate(labels):
         if not _counts(label):
             continue
-        whole = decode_mask(label.get("amodal_segmentation") or label["segmentation"], *size)
+        whole = decode_region(label.get("amodal_segmentation") or label["segmentation"], *size).pixels
         about = (bool(label.get("defective")), label.get("defect"), label.get("visible_fraction"))
         place = (pose_of_mask(whole).angle % 180 if whole.any() else 0.0, float(iou["bbox"][row].max(initial=0)))
         if (column := pairs.get(row)) is None:
@@ -89,7 +81,9 @@ def compare(record: dict[str, Any], parts: Sequence[dict[str, Any]], on: Geometr
         part, box_iou = parts[column], float(iou["bbox"][row, column])
         mask_iou = float(iou["segmentation"][row, column]) if "segmentation" in iou else None
         outcomes.append(
-            Outcome(*about, *place, part.get("verdict"), part.get("anomaly_score"), part["score"], box_iou, mask_iou)
+            Outcome(
+                *about, *place, part.get("verdict"), part.get("anomaly_score"), part["score"], box_iou, mask_iou, column
+            )
         )
     in_crowd = overlaps([part[on] for part in parts], [crowd[on] for crowd in crowds], crowd=True) >= MATCH_IOU
     extra = [part for column, part in enumerate(parts) if column not in pairs.values() and not in_crowd[column].any()]

@@ -1,5 +1,7 @@
-"""Judge images with a saved model. Importing this needs neither torch nor Detectron2."""
+"""Judge images and video with a saved model. An exported one needs neither torch nor Detectron2."""
 
-from .inspector import Inspection, Inspector
+from .inspection import Inspection
+from .inspector import Inspector
+from .tracking import TrackedPart
 
-__all__ = ["Inspection", "Inspector"]
+__all__ = ["Inspection", "Inspector", "TrackedPart"]

@@ -9,13 +9,23 @@ from typing import Any, TextIO
 
 from ..errors import FileError
 
+MAX_FILE_BYTES = 1_000_000_000
 
-def read_json(path: Path) -> Any:
+
+def read_bytes(path: Path) -> bytes:
     try:
-        return json.loads(path.read_bytes())
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise FileError(path, f"it is over the limit of {MAX_FILE_BYTES:,} bytes")
+        return path.read_bytes()
     except OSError as error:
         raise FileError(path, error.strerror or str(error)) from None
-    except ValueError as error:
+
+
+def read_json(path: Path) -> Any:
+    data = read_bytes(path)
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
         raise FileError(path, f"not valid JSON: {error}") from None
 
 

@@ -1,11 +1,13 @@
 """The one image reader and writer. An image is (H, W, 3) uint8 in BGR order, as OpenCV has it."""
 
-from io import BytesIO
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ..errors import FileError, InputError
 
@@ -19,50 +21,91 @@ IMAGE_SUFFIXES = frozenset(
 
 def list_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
     """Matching files in a folder and its subfolders, by name. Hidden files and folders are passed over."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in suffixes
-        and not path.is_dir()
-        and not any(name.startswith(".") for name in path.relative_to(folder).parts)
-    )
+    found = []
+    for root, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
+        above = {each.resolve() for each in (Path(root), *Path(root).parents)}  # a link to one of these is a loop
+        folders[:] = [name for name in folders if name[0] != "." and Path(root, name).resolve() not in above]
+        found += [Path(root, name) for name in names if name[0] != "." and Path(name).suffix.lower() in suffixes]
+    return sorted(found)
 
 
-def read_image(path: str | Path) -> np.ndarray:
-    """Read an image the way a viewer shows it: turned by its EXIF tag, with white behind transparency."""
+def _refuse(error: OSError) -> None:
+    raise FileError(error.filename, error.strerror or str(error))
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[Image.Image]:
     try:
-        data = Path(path).read_bytes()
-        with Image.open(BytesIO(data)) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise InputError(f"{image.width}x{image.height} is over the limit of {MAX_PIXELS:,} pixels")
-            if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
+        with Image.open(path) as image:
+            _check_size(*image.size)
+            if image.format != "MPO" and getattr(image, "is_animated", False):
                 raise InputError("it holds several pages or frames; save each as its own image")
-            if image.format in ("PNG", "TIFF", "PPM") and not image.has_transparency_data:
-                # These can be deeper than 8 bits, which Pillow drops from colour images.
-                pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
-                if pixels is None:
-                    raise InputError(f"the {image.format} is damaged or ends early")
-                return as_bgr(pixels)
-            ImageOps.exif_transpose(image, in_place=True)
-            if image.has_transparency_data:
-                rgba = np.asarray(image.convert("RGBA"))
-                return as_bgr(rgba[..., [2, 1, 0, 3]])
-            return cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
+            yield image
     except UnidentifiedImageError:
         raise FileError(path, "not an image in a supported format (JPEG, PNG, TIFF, BMP, WebP)") from None
-    except (OSError, ValueError, SyntaxError, cv2.error, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError, TypeError, EOFError, cv2.error, Image.DecompressionBombError) as error:
         raise FileError(path, getattr(error, "strerror", None) or str(error)) from None
 
 
-def as_bgr(pixels: np.ndarray) -> np.ndarray:
-    """Bring a grey, BGR or BGRA array of uint8, uint16 or floats to (H, W, 3) uint8."""
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise InputError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+
+
+def image_size(path: str | Path) -> tuple[int, int]:
+    """The (width, height) that `read_image` would give."""
+    with _opened(path) as image:
+        # Pillow turns a TIFF by itself. Asking a PNG for its tag would decode it.
+        tagged = image.format != "TIFF" and "exif" in image.info
+        return image.size[::-1] if tagged and image.getexif().get(ExifTags.Base.Orientation, 1) > 4 else image.size
+
+
+def _decode(path: str | Path, image: Image.Image) -> np.ndarray:
+    if image.format in ("PNG", "TIFF", "PPM") and not image.has_transparency_data and image.mode != "CMYK":
+        # These can be deeper than 8 bits, which Pillow drops from colour images.
+        pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
+        if pixels is None:
+            raise InputError(f"the {image.format} is damaged or ends early")
+        if image.format == "TIFF":
+            image.load()  # OpenCV leaves the strips that it cannot read black
+        return pixels
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.has_transparency_data:
+        return cv2.cvtColor(np.asarray(image.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
+    return cv2.cvtColor(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), cv2.COLOR_RGB2BGR)
+
+
+def read_image(path: str | Path, white_level: int = 0) -> np.ndarray:
+    """Read an image the way a viewer shows it: turned by its EXIF tag, with white behind transparency."""
+    with _opened(path) as image:
+        return as_bgr(_decode(path, image), white_level)
+
+
+def common_white_level(paths: Sequence[Path]) -> int:
+    """The white level of the 16-bit files among up to 40 of ``paths``, or 0 if there are none."""
+    deep = [path for path in paths if path.suffix.lower() in (".png", ".tif", ".tiff", ".pgm", ".ppm")]
+    levels = [0]
+    for path in deep[:: len(deep) // 40 + 1]:
+        with suppress(FileError), _opened(path) as image:  # whoever reads it in earnest reports it
+            if (pixels := _decode(path, image)).dtype == np.uint16:
+                levels.append(_white(pixels))
+    return max(levels)
+
+
+def as_bgr(pixels: np.ndarray, white_level: int = 0) -> np.ndarray:
+    """Bring a grey, BGR or BGRA array of uint8, uint16 or floats to (H, W, 3) uint8.
+
+    In a uint16 array white is at least ``white_level``, so that a dark frame is not taken for a shallower one.
+    """
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
     if pixels.ndim not in (2, 3) or channels not in (1, 3, 4) or not pixels.size:
         raise InputError(f"an image must have the shape (H, W), (H, W, 3) or (H, W, 4), not {pixels.shape}")
-    if pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
-        raise InputError(f"{pixels.shape[1]}x{pixels.shape[0]} is over the limit of {MAX_PIXELS:,} pixels")
+    _check_size(pixels.shape[1], pixels.shape[0])
     if pixels.dtype != np.uint8:
-        pixels = np.rint(pixels.astype(np.float32) * (255 / _white(pixels))).astype(np.uint8)
+        layers = [pixels[..., :3], pixels[..., 3]] if channels == 4 else [pixels]
+        whites = [max(_white(each), white_level * (pixels.dtype == np.uint16)) for each in layers]
+        scaled = [np.rint(each * np.float32(255 / white)) for each, white in zip(layers, whites, strict=True)]
+        pixels = np.dstack(scaled).astype(np.uint8)
     if channels == 4:
         opacity = pixels[..., 3:] / np.float32(255)
         return np.rint(pixels[..., :3] * opacity + 255 * (1 - opacity)).astype(np.uint8, order="C")
@@ -82,6 +125,11 @@ def _white(pixels: np.ndarray) -> int:
 def resize(image: np.ndarray, scale: float) -> np.ndarray:
     size = max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale))
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
+
+
+def encode_jpeg(image: np.ndarray) -> bytes:
+    """For showing, not for judging."""
+    return cv2.imencode(".jpg", image, (cv2.IMWRITE_JPEG_QUALITY, 85))[1].tobytes()
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

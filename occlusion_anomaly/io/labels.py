@@ -1,15 +1,17 @@
-"""Read COCO label files into Detectron2's dataset format, refusing what it would silently misread."""
+"""Read labels into Detectron2's dataset format, refusing what it would silently misread."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-import numpy as np
 from pycocotools import mask as coco_mask
 
 from ..errors import FileError, InputError
 from .files import read_json
+from .images import common_white_level, image_size
+from .label_folders import folder_to_coco
+from .masks import to_rle
 
 
 @dataclass(frozen=True)
@@ -37,51 +39,28 @@ class Dataset:
         return [self.categories[index] for index in sorted(used)]
 
 
-def to_rle(segmentation: Any, width: int, height: int) -> dict[str, Any]:
-    """Compressed RLE from polygons or either kind of RLE. Raises ValueError with the end of a sentence."""
-    if isinstance(segmentation, dict):
-        if list(segmentation["size"]) != [height, width]:
-            raise ValueError(f"has a mask of size {segmentation['size']} in an image of size {[height, width]}")
-        if not isinstance(segmentation["counts"], list):
-            return segmentation
-        if sum(segmentation["counts"]) != width * height:
-            raise ValueError("has run lengths that do not add up to the image's area")
-        rle = coco_mask.frPyObjects(segmentation, height, width)
-    else:
-        polygons = segmentation if segmentation is not None else []
-        if len(polygons) and np.isscalar(polygons[0]):
-            polygons = [polygons]
-        polygons = [np.asarray(polygon, float).ravel().tolist() for polygon in polygons if np.size(polygon) >= 6]
-        if not polygons:
-            raise ValueError("has no mask; boxes alone are not enough")
-        if any(len(polygon) % 2 or not np.abs(polygon).max() < 1e6 for polygon in polygons):
-            raise ValueError("has a polygon that is not a list of x, y pairs in pixels")
-        rle = coco_mask.merge(coco_mask.frPyObjects(polygons, height, width))
-    return {"size": [height, width], "counts": rle["counts"].decode()}
-
-
-def decode_mask(segmentation: Any, width: int, height: int) -> np.ndarray:
-    """(H, W) bool"""
-    return coco_mask.decode(to_rle(segmentation, width, height)).astype(bool, order="C")
-
-
 def load_labels(
     path: Path, image_root: Path | None = None, *, showing: str | None = None, others: bool = True
 ) -> Dataset:
-    """Read a COCO file. Images are looked for in ``image_root``, or else in ``images/`` or beside the file.
+    """Read a COCO file, or a LabelMe or YOLO folder.
+
+    Images are looked for in ``image_root``, or else in ``images/`` or the folder itself, beside the file or above it.
 
     ``showing`` keeps the images that show that category; ``others=False`` then drops every other category too.
     """
-    coco = read_json(path)
+    coco = folder_to_coco(path) if path.is_dir() else read_json(path)
     if not isinstance(coco, dict) or not {"images", "annotations", "categories"} <= coco.keys():
         raise FileError(path, "not a COCO file: it needs 'images', 'annotations' and 'categories'")
     try:
         if showing:
             coco = _subset(coco, showing, others)
-        return _convert(coco, [image_root] if image_root else [path.parent / "images", path.parent])
+        above = path.absolute().parent.parent
+        near = [each / name for each in (path.parent, above) for name in ("images", "")]
+        cvat = above / "images" / path.stem.removeprefix("instances_")
+        return _convert(coco, [image_root] if image_root else [*near, cvat])
     except KeyError as error:
         raise FileError(path, f"an entry lacks the key {error}") from None
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
         raise FileError(path, str(error)) from None
 
 
@@ -101,7 +80,10 @@ def _subset(coco: dict[str, Any], name: str, others: bool) -> dict[str, Any]:
 def _convert(coco: dict[str, Any], roots: list[Path]) -> Dataset:
     labels = coco["annotations"]
     used = {str(label["category_id"]) for label in labels}
-    names = {str(each["id"]): str(each["name"]) for each in sorted(coco["categories"], key=lambda c: int(c["id"]))}
+    listed = sorted(coco["categories"], key=lambda each: (len(str(each["id"])), str(each["id"])))
+    names = {str(each["id"]): str(each["name"]) for each in listed}
+    if any(names[str(each["id"])] != str(each["name"]) for each in listed):
+        raise ValueError("two categories have the same id")
     if unknown := used - names.keys():
         raise ValueError(f"annotations use category ids that 'categories' lacks: {sorted(unknown)}")
     if "0" not in used and len(names) > 1:
@@ -110,18 +92,16 @@ def _convert(coco: dict[str, Any], roots: list[Path]) -> Dataset:
 
     records: dict[str, dict[str, Any]] = {}
     for image in coco["images"]:
-        if str(image["id"]) in records:
-            raise ValueError(f"two images have the id {image['id']}")
-        records[str(image["id"])] = {
-            "file_name": str(_locate(image["file_name"], roots)),
-            "image_id": len(records) + 1,
-            "width": int(image["width"]),
-            "height": int(image["height"]),
-            "annotations": [],
-        }
+        record = _record(image, roots)
+        if records.setdefault(str(image["id"]), record) != record:
+            raise ValueError(f"two images have the id {image['id']}, so their annotations cannot be told apart")
+    white_level = common_white_level([Path(record["file_name"]) for record in records.values()])
+    for number, each in enumerate(records.values(), 1):
+        each.update(image_id=number, white_level=white_level)
     for label in labels:
-        if (record := records.get(str(label["image_id"]))) is None:
+        if str(label["image_id"]) not in records:
             raise ValueError(f"annotation {label.get('id')} belongs to image {label['image_id']}, which is not listed")
+        record = records[str(label["image_id"])]
         try:
             category_id = categories.index(names[str(label["category_id"])])
             record["annotations"].append(_annotation(label, category_id, record["width"], record["height"]))
@@ -130,12 +110,27 @@ def _convert(coco: dict[str, Any], roots: list[Path]) -> Dataset:
     return Dataset(list(records.values()), categories)
 
 
+def _record(image: dict[str, Any], roots: list[Path]) -> dict[str, Any]:
+    path = _locate(image["file_name"], roots)
+    stated = [round(float(image.get(side) or 0)) for side in ("width", "height")]
+    try:
+        width, height = image_size(path)
+    except FileError:
+        if not 0 < min(stated) <= max(stated) < 2**15:
+            raise
+        width, height = stated  # whoever reads its pixels reports it
+    if all(stated) and stated != [width, height]:
+        sizes = f"{path.name} is {width}x{height}, but its labels say {stated[0]}x{stated[1]}"
+        raise ValueError(f"{sizes}; use the very images that were labelled, not resized or turned ones")
+    return {"file_name": str(path), "width": width, "height": height, "annotations": []}
+
+
 def _locate(file_name: str, roots: list[Path]) -> Path:
     name = PureWindowsPath(file_name)  # reads both kinds of slash
     candidates = [root / each for each in (name.as_posix(), name.name) for root in roots]
     if found := next((path for path in candidates if path.is_file()), None):
         return found
-    raise ValueError(f"its image {file_name} is not in {' or '.join(map(str, roots))}")
+    raise ValueError(f"its image {file_name} is not in or near {roots[0]}")
 
 
 def is_defective(label: dict[str, Any]) -> bool:
@@ -149,16 +144,19 @@ def is_defective(label: dict[str, Any]) -> bool:
 
 def _annotation(label: dict[str, Any], category_id: int, width: int, height: int) -> dict[str, Any]:
     rle = to_rle(label.get("segmentation"), width, height)
-    annotation = {
+    annotation: dict[str, Any] = {
         "category_id": category_id,
         "segmentation": rle,
-        "bbox": label.get("bbox") or coco_mask.toBbox(rle).tolist(),
+        "bbox": [float(number) for number in label.get("bbox") or coco_mask.toBbox(rle)],
         "bbox_mode": 1,  # BoxMode.XYWH_ABS
-        "area": label.get("area") or int(coco_mask.area(rle)),
-        "iscrowd": int(label.get("iscrowd", 0)),
+        "area": float(label.get("area") or coco_mask.area(rle)),
+        # CVAT, known by its attributes, calls every painted mask a crowd.
+        "iscrowd": int(int(label.get("iscrowd") or 0) and "occluded" not in (label.get("attributes") or {})),
         "defective": is_defective(label),
         "defect": label.get("defect"),
     }
+    if len(annotation["bbox"]) != 4:
+        raise ValueError("has a bbox that is not x, y, width, height")
     for key in ("visible_fraction", "defect_visible"):
         if label.get(key) is not None:
             annotation[key] = float(label[key])

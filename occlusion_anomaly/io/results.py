@@ -2,15 +2,19 @@
 
 import csv
 import json
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 from .files import replacing
 
-PART_COLUMNS = ("verdict", "anomaly_score", "category", "score", "angle", "visible_fraction")
-COLUMNS = ("file_name", "part", *PART_COLUMNS, "x", "y", "width", "height", "error")
+PART_COLUMNS = ("verdict", "anomaly_score", "reason", "category", "score", "angle", "visible_fraction")
+BOX_COLUMNS, TRACK_COLUMNS = ("x", "y", "width", "height"), ("frame", "first_frame", "last_frame")
+COLUMNS = ("file_name", "part", *PART_COLUMNS, *BOX_COLUMNS, *TRACK_COLUMNS, "error")
+Entry = dict[str, Any]
 
 
 def _as_text(value: Any) -> Any:
@@ -18,30 +22,41 @@ def _as_text(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
-def _rows(image: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def rows(image: Entry) -> Iterator[Entry]:
     """One row a part. An image without parts has a row too, so that it is not overlooked."""
     if not image["parts"]:
         yield {"file_name": image["file_name"], "error": image.get("error")}
     for number, part in enumerate(image["parts"], 1):
-        box = dict(zip(("x", "y", "width", "height"), part["bbox"], strict=True))
-        yield {"file_name": image["file_name"], "part": number, **{key: part[key] for key in PART_COLUMNS}, **box}
+        yield {"file_name": image["file_name"], "part": number, **part}
+
+
+class ResultsWriter:
+    def __init__(self, document: IO[str], tracks: IO[str], sheet: IO[str]) -> None:
+        self._lists, self._counts = {"images": document, "tracks": tracks}, {"images": 0, "tracks": 0}
+        self._table = csv.DictWriter(sheet, COLUMNS, extrasaction="ignore")
+        self._table.writeheader()
+
+    def add_entry(self, kind: str, entry: Entry) -> None:
+        """Add to results.json's list of "images" or of "tracks"."""
+        self._lists[kind].write("," * bool(self._counts[kind]) + "\n" + json.dumps(entry, allow_nan=False))
+        self._counts[kind] += 1
+
+    def add_row(self, row: Entry) -> None:
+        cells = {**row, **dict(zip(BOX_COLUMNS, row.get("bbox", ()), strict=False))}
+        self._table.writerow({key: _as_text(value) for key, value in cells.items()})
 
 
 @contextmanager
-def results_writer(folder: Path) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Yield a function that takes one image's entry. Both files appear when the block ends."""
-    # Excel reads a CSV as UTF-8 only if it starts with the byte order mark.
-    with replacing(folder / "results.json") as document, replacing(folder / "results.csv", "utf-8-sig") as sheet:
-        table = csv.DictWriter(sheet, COLUMNS)
-        table.writeheader()
+def results_writer(folder: Path) -> Iterator[ResultsWriter]:
+    """Both files appear when the block ends."""
+    with (
+        replacing(folder / "results.json") as document,
+        replacing(folder / "results.csv", "utf-8-sig") as sheet,  # Excel needs the byte order mark to read UTF-8
+        TemporaryFile("w+", dir=folder) as tracks,
+    ):
         document.write('{"images": [')
-        separator = "\n"
-
-        def write(image: dict[str, Any]) -> None:
-            nonlocal separator
-            document.write(separator + json.dumps(image, allow_nan=False))
-            separator = ",\n"
-            table.writerows({key: _as_text(value) for key, value in row.items()} for row in _rows(image))
-
-        yield write
+        yield ResultsWriter(document, tracks, sheet)
+        document.write('\n], "tracks": [')
+        tracks.seek(0)
+        shutil.copyfileobj(tracks, document)
         document.write("\n]}\n")

@@ -1,6 +1,7 @@
 """The meta-architecture and its parts. Importing this package registers them with Detectron2."""
 
 from .anomaly_head import ANOMALY_HEAD_REGISTRY, AnomalyHead
+from .backbone import build_shallow_resnet_backbone
 from .meta_arch import OcclusionAnomalyRCNN
 from .proposals import OrientedProposalGenerator
 from .unclassified import UnclassifiedHead, UnclassifiedROIHeads
@@ -14,4 +15,5 @@ __all__ = [
     "UnclassifiedHead",
     "UnclassifiedROIHeads",
     "UprightHead",
+    "build_shallow_resnet_backbone",
 ]

@@ -1,5 +1,7 @@
 """Small pieces that the networks share."""
 
+from collections.abc import Sequence
+
 import torch
 from detectron2.layers import Conv2d
 from torch import nn
@@ -15,8 +17,23 @@ def conv_block(in_channels: int, out_channels: int, size: int = 3, dilation: int
     )
 
 
+class Normalise(nn.Module):
+    """(N, H, W, 3) uint8 -> (N, 3, H, W) float, channels last."""
+
+    mean: torch.Tensor
+    gain: torch.Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(list(mean), dtype=torch.float32).view(1, -1, 1, 1), persistent=False)
+        self.register_buffer("gain", 1 / torch.tensor(list(std)).view(1, -1, 1, 1), persistent=False)
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return (pixels.permute(0, 3, 1, 2).float() - self.mean) * self.gain
+
+
 class TopDown(nn.Module):
-    """Merge a coarse feature map into one of twice its resolution, of any size."""
+    """Merge a coarse feature map into one of twice its resolution."""
 
     def __init__(self, coarse_channels: int, fine_channels: int, out_channels: int) -> None:
         super().__init__()
@@ -25,8 +42,7 @@ class TopDown(nn.Module):
         self.output = conv_block(out_channels, out_channels)
 
     def forward(self, coarse: torch.Tensor, fine: torch.Tensor) -> torch.Tensor:
-        doubled = F.interpolate(self.coarse(coarse), scale_factor=2)
-        return self.output(self.fine(fine) + doubled[..., : fine.shape[2], : fine.shape[3]])
+        return self.output(self.fine(fine) + F.interpolate(self.coarse(coarse), scale_factor=2))
 
 
 class Predictor(nn.Conv2d):

@@ -1,16 +1,9 @@
-"""Paste the small masks that heads predict into an image, each in its own box."""
+"""Paste the small masks that Mask R-CNN predicts into an image, each in its own box."""
 
-import numpy as np
 from detectron2.structures import Instances
 
 from ..structures import poses
-from ..structures.regions import Region
-
-
-def paste_mask(probabilities: np.ndarray, matrix: np.ndarray, size: tuple[int, int]) -> Region:
-    """The pixels of an image of ``size`` (width, height) where a map, drawn through ``matrix``, is above one half."""
-    soft = Region(0, 0, probabilities).warped(matrix).clipped(*size)
-    return Region(soft.x, soft.y, soft.pixels > 0.5).tight()
+from ..structures.regions import Region, paste_mask
 
 
 def paste_box_masks(detections: Instances, size: tuple[int, int]) -> list[Region]:

@@ -4,23 +4,25 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone, build_proposal_generator, build_roi_heads
-from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from ..errors import InputError
-from ..structures.parts import VERDICTS, Part, VerdictRule
-from ..structures.regions import RegionList
-from .anomaly_head import ANOMALY_HEAD_REGISTRY, AnomalyHead, Candidate
-from .layers import cpu_has_bfloat16
+from ..judging.candidates import Candidate, distinct, judged
+from ..judging.pipeline import Pipeline, at_network_scale
+from ..structures.instances import to_instances
+from ..structures.parts import VerdictRule
+from .anomaly_head import ANOMALY_HEAD_REGISTRY, AnomalyHead
+from .layers import Normalise, cpu_has_bfloat16
+from .proposals import OrientedProposalGenerator
+from .upright_head import UprightHead
 from .weights import check_fit
 
 Inputs = Sequence[dict[str, Any]]
-MAX_NETWORK_PIXELS = 25_000_000
-MAX_CLAIMED = 0.6  # a detection is a duplicate when better ones have this share of its pixels
 
 
 @META_ARCH_REGISTRY.register()
@@ -31,9 +33,6 @@ class OcclusionAnomalyRCNN(nn.Module):
     ``pred_verdicts`` (indices into ``VERDICTS``), ``anomaly_scores``, ``pred_angles`` and ``pred_visible_fractions``.
     Its ``parts`` are the same detections as `Part` objects.
     """
-
-    pixel_mean: Tensor
-    pixel_std: Tensor
 
     @configurable
     def __init__(
@@ -49,18 +48,24 @@ class OcclusionAnomalyRCNN(nn.Module):
         min_visible: float = 0.5,
         mask_nms_thresh: float = 0.5,
         image_scale: float = 0.0,
-        backbone_downscale: int = 1,
         cpu_bfloat16: bool = True,
         categories: Sequence[str] = (),
     ) -> None:
         """The arguments are those of the config keys in ``config.py``. ``categories`` names the classes."""
         super().__init__()
-        self.backbone, self.proposal_generator = backbone, proposal_generator
-        self.roi_heads, self.anomaly_head = roi_heads, anomaly_head
-        self.register_buffer("pixel_mean", torch.tensor(list(pixel_mean)).view(-1, 1, 1), persistent=False)
-        self.register_buffer("pixel_std", torch.tensor(list(pixel_std)).view(-1, 1, 1), persistent=False)
+        self.backbone = backbone
+        self.proposal_generator: Any = proposal_generator
+        self.roi_heads: Any = roi_heads
+        self.anomaly_head: Any = anomaly_head
+        self.normalise, self.image_scale = Normalise(pixel_mean, pixel_std), image_scale
         self.rule, self.mask_nms_thresh = VerdictRule(threshold, min_visible), mask_nms_thresh
-        self.image_scale, self.backbone_downscale = image_scale, backbone_downscale
+        self.pipeline: Pipeline | None = None  #: of a model with oriented proposals
+        if isinstance(proposal_generator, OrientedProposalGenerator) != (roi_heads is None):
+            raise InputError("MODEL.ROI_HEADS.NAME must be empty with OrientedProposalGenerator, and only with it")
+        if isinstance(proposal_generator, OrientedProposalGenerator):
+            if not isinstance(anomaly_head, UprightHead):
+                raise InputError("OrientedProposalGenerator needs OCCLUSION_ANOMALY.HEAD.NAME to be UprightHead")
+            self.pipeline = Pipeline(proposal_generator.finder, anomaly_head.examiner, mask_nms_thresh)
         self.cpu_bfloat16 = cpu_bfloat16 and cpu_has_bfloat16()
         self.categories = list(categories)
         for module in (self.backbone, self.proposal_generator, self.anomaly_head):
@@ -89,123 +94,77 @@ class OcclusionAnomalyRCNN(nn.Module):
             "min_visible": node.VERDICT.MIN_VISIBLE,
             "mask_nms_thresh": node.HEAD.MASK_NMS_THRESH,
             "image_scale": node.PARTS.IMAGE_SCALE,
-            "backbone_downscale": node.BACKBONE_DOWNSCALE,
             "cpu_bfloat16": node.CPU_BFLOAT16,
         }
 
     @property
     def device(self) -> torch.device:
-        return self.pixel_mean.device
+        return self.normalise.mean.device
 
     def forward(self, batched_inputs: Inputs) -> dict[str, Tensor] | list[dict[str, Any]]:
+        images = [_pixels(each["image"]) for each in batched_inputs]
         if not self.training:
-            results = zip(self.judge(batched_inputs), map(_output_size, batched_inputs), strict=True)
-            return [
-                {"instances": _to_instances(parts, size).to(self.device), "parts": parts} for parts, size in results
-            ]
+            outputs = []
+            for image, each in zip(images, batched_inputs, strict=True):
+                size = int(each.get("width") or image.shape[1]), int(each.get("height") or image.shape[0])
+                found = self.candidates(at_network_scale(image, self.image_scale, size), size)
+                parts = [judged(candidate, self.rule, self.categories, size) for candidate in found]
+                outputs.append({"instances": to_instances(parts, size).to(self.device), "parts": parts})
+            return outputs
         self._untrained = []
-        images = self._batch([each["image"] for each in batched_inputs])
         targets = [each["instances"].to(self.device) for each in batched_inputs]
-        detections, losses = self._detect(images, targets)
+        if self.pipeline:
+            batch = self._batch([self.pipeline.finder.shrink(image) for image in images])
+            with self._autocast():
+                features = self.backbone(batch.tensor)
+                detections, losses = self.proposal_generator.samples_and_losses(features, batched_inputs)
+        else:
+            detections, losses = self._detect(images, targets)
         with self._autocast():
             return {**losses, **self.anomaly_head.losses(images, detections, targets)}
 
     @torch.no_grad()
-    def judge(self, batched_inputs: Inputs, *, rescale: bool = True) -> list[list[Part]]:
-        """The parts of each image, best first. ``rescale=False`` is for images already at the network's scale."""
+    def candidates(self, image: np.ndarray, size: tuple[int, int]) -> list[Candidate]:
+        """One per object in a photo of ``size`` (width, height). ``image`` is that photo at the network's scale."""
         if self._untrained:
             lacking = f"{len(self._untrained)} weights, such as {self._untrained[0]}"
             raise InputError(
                 f"the checkpoint lacks {lacking}, or has them in another shape; check NUM_CLASSES, or train"
             )
-        images = self._batch([self._scaled(each) if rescale else each["image"] for each in batched_inputs])
-        results = []
-        for index, (detections, each) in enumerate(zip(self._detect(images)[0], batched_inputs, strict=True)):
-            size = _output_size(each)
+        if self.pipeline:
             with self._autocast():
-                candidates = self.anomaly_head.candidates(images[index], detections, size)
-            results.append([self._part(found, size) for found in distinct(candidates, self.mask_nms_thresh)])
-        return results
+                return self.pipeline(self.find, self.anomaly_head.examine, image, size)
+        (detections,), _ = self._detect([image])
+        with self._autocast():
+            return distinct(self.anomaly_head.candidates(image, detections, size), self.mask_nms_thresh)
+
+    def find(self, image: np.ndarray) -> list[np.ndarray]:
+        """A ``judging.finder.FinderNetwork``."""
+        return [each[0].cpu().numpy() for each in self.proposal_generator(self.backbone(self._batch([image]).tensor))]
 
     def _autocast(self) -> AbstractContextManager[Any]:
-        return (
-            torch.autocast("cpu", torch.bfloat16) if self.cpu_bfloat16 and self.device.type == "cpu" else nullcontext()
-        )
+        on = self.cpu_bfloat16 and self.device.type == "cpu"
+        return torch.autocast("cpu", torch.bfloat16) if on else nullcontext()
 
-    def _scaled(self, inputs: dict[str, Any]) -> Tensor:
-        """The image at the scale at which the model knows its parts, however the caller has resized it."""
-        image, (width, height) = inputs["image"], _output_size(inputs)
-        if not self.image_scale:
-            return image
-        size = max(1, round(height * self.image_scale)), max(1, round(width * self.image_scale))
-        if size[0] * size[1] > MAX_NETWORK_PIXELS:
-            limit = int(MAX_NETWORK_PIXELS / self.image_scale**2)
-            raise InputError(f"{width}x{height} is over this model's limit of {limit:,} pixels")
-        return F.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
-
-    def _batch(self, images: Sequence[Tensor]) -> ImageList:
-        normalised = [(image.to(self.device) - self.pixel_mean) / self.pixel_std for image in images]
-        return ImageList.from_tensors(normalised, self.backbone.size_divisibility)
+    def _batch(self, images: Sequence[np.ndarray]) -> ImageList:
+        normalised = [self.normalise(torch.from_numpy(image).to(self.device)[None])[0] for image in images]
+        batch = ImageList.from_tensors(normalised, self.backbone.size_divisibility)
+        return ImageList(batch.tensor.contiguous(memory_format=torch.channels_last), batch.image_sizes)
 
     def _detect(
-        self, images: ImageList, targets: list[Instances] | None = None
+        self, images: Sequence[np.ndarray], targets: list[Instances] | None = None
     ) -> tuple[list[Instances], dict[str, Tensor]]:
-        pixels = images.tensor
-        if self.backbone_downscale > 1:
-            pixels = F.avg_pool2d(pixels, self.backbone_downscale, ceil_mode=True)
+        batch = self._batch(images)
         with self._autocast():
-            features = self.backbone(pixels.contiguous(memory_format=torch.channels_last))
-            if self.roi_heads is None:
-                return self.proposal_generator(images, features, targets)
+            features = self.backbone(batch.tensor)
         if self.device.type == "cpu":  # Detectron2's own heads would give boxes and scores in bfloat16
             features = {name: feature.float() for name, feature in features.items()}
-        proposals, proposal_losses = self.proposal_generator(images, features, targets)
-        detections, losses = self.roi_heads(images, features, proposals, targets)
+        proposals, proposal_losses = self.proposal_generator(batch, features, targets)
+        detections, losses = self.roi_heads(batch, features, proposals, targets)
         return detections, {**proposal_losses, **losses}
 
-    def _part(self, found: Candidate, size: tuple[int, int]) -> Part:
-        return Part(
-            verdict=self.rule(found.anomaly_score, found.visible_fraction),
-            anomaly_score=found.anomaly_score,
-            category=self.categories[found.category_id] if self.categories else str(found.category_id),
-            category_id=found.category_id,
-            score=found.score,
-            angle=found.angle,
-            visible_fraction=found.visible_fraction,
-            region=found.region,
-            image_size=size,
-        )
 
-
-def distinct(candidates: Sequence[Candidate], iou_thresh: float) -> list[Candidate]:
-    """One candidate per object, across classes. Masks decide, since the boxes of crossing parts coincide."""
-    kept: list[tuple[Candidate, int]] = []
-    for candidate in sorted(candidates, key=lambda each: (each.accepted, each.score), reverse=True):
-        area = candidate.region.area
-        shared = [(candidate.region.shared_area(other.region), other, other_area) for other, other_area in kept]
-        if not area or any(common > iou_thresh * (area + other_area - common) for common, _, other_area in shared):
-            continue
-        # An accepted object may lie within one of another class, like a fork on a table.
-        rivals = (c for c, other, _ in shared if other.category_id == candidate.category_id or not candidate.accepted)
-        if sum(rivals) <= MAX_CLAIMED * area:
-            kept.append((candidate, area))
-    return [candidate for candidate, _ in kept]
-
-
-def _output_size(inputs: dict[str, Any]) -> tuple[int, int]:
-    return inputs.get("width", inputs["image"].shape[2]), inputs.get("height", inputs["image"].shape[1])
-
-
-def _to_instances(parts: Sequence[Part], size: tuple[int, int]) -> Instances:
-    corners = [(x, y, x + width, y + height) for x, y, width, height in (part.bbox for part in parts)]
-    return Instances(
-        size[::-1],
-        pred_boxes=Boxes(torch.tensor(corners, dtype=torch.float32).reshape(-1, 4)),
-        scores=torch.tensor([part.score for part in parts]),
-        pred_classes=torch.tensor([part.category_id for part in parts], dtype=torch.int64),
-        pred_masks=torch.from_numpy(RegionList(part.region for part in parts).to_masks(*size)),
-        pred_verdicts=torch.tensor([VERDICTS.index(part.verdict) for part in parts], dtype=torch.int64),
-        anomaly_scores=torch.tensor([part.anomaly_score for part in parts]),
-        pred_angles=torch.tensor([part.angle for part in parts]),
-        pred_visible_fractions=torch.tensor([part.visible_fraction for part in parts]),
-    )
+def _pixels(image: Tensor) -> np.ndarray:
+    """(3, H, W) from 0 to 255, as (H, W, 3) uint8. DefaultPredictor gives floats."""
+    pixels = image.round().clamp(0, 255).byte() if image.is_floating_point() else image
+    return np.ascontiguousarray(pixels.permute(1, 2, 0).cpu().numpy())

@@ -1,198 +1,157 @@
 """Oriented proposals: one objectness map per class and 15 degrees of angle, so that crossing parts never compete.
 
-Shapes: B images, M maps, H x W cells, N parts, P proposals. A pose is (x, y, angle, length), as in
-``structures.poses``, in the pixels of the network's image.
+Shapes: B images, M maps, H x W cells, N parts. A pose is (x, y, angle, length), as in ``structures.poses``.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
-from detectron2.structures import ImageList, Instances
-from torch import nn
+from detectron2.structures import Instances
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import InputError
+from ..judging.finder import ANGLE_STEP, CELL, FOREGROUND_CELL, Finder, along_and_across, wrapped
 from .layers import Predictor, TopDown, conv_block
 
-ANGLE_STEP = 15
-FULL_TURN = 360 // ANGLE_STEP
 NEGATIVES_PER_IMAGE = 2
-SAME_POSE = 0.45  # proposals closer than this, by `_distances`, are one
 VOTERS = (-0.4, -0.2, 0.0, 0.2, 0.4)  # places along a part's axis, in lengths from its centre
 PRIOR = -5.0  # log odds that a cell holds a part, before any vote
-
-
-def _wrapped(angle: torch.Tensor, period: torch.Tensor | float) -> torch.Tensor:
-    return (angle + period / 2) % period - period / 2
-
-
-def _along_and_across(x: torch.Tensor, y: torch.Tensor, angle: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    cos, sin = angle.deg2rad().cos(), angle.deg2rad().sin()
-    return x * cos - y * sin, x * sin + y * cos
+SHUFFLE = CELL // FOREGROUND_CELL
 
 
 @PROPOSAL_GENERATOR_REGISTRY.register()
 class OrientedProposalGenerator(nn.Module):
-    """Gives Instances with ``poses`` (P, 4), ``pred_classes`` and ``scores``.
+    """Gives the maps that ``judging.finder`` reads, from the backbone's res3 and res4."""
 
-    In training they are the anomaly head's samples instead: ``poses``, and ``gt_index``, which is -1 for no part.
-    """
+    voter_places: Tensor  # (2, M * voters, 1, 1): x and y from a part's centre, in cells
 
     @configurable
-    def __init__(
-        self,
-        *,
-        input_shape: dict[str, ShapeSpec],
-        lengths: Sequence[float],
-        widths: Sequence[float],
-        symmetries: Sequence[int],
-        channels: int = 96,
-        downscale: int = 1,
-        score_thresh: float = 0.1,
-    ) -> None:
-        """``input_shape`` has two features, the second at half the resolution of the first."""
+    def __init__(self, *, input_shape: dict[str, ShapeSpec], finder: Finder, channels: int = 96) -> None:
         super().__init__()
-        if not lengths:
+        if not finder.lengths:
             raise InputError("OCCLUSION_ANOMALY.PARTS is empty: call occlusion_anomaly.data.measure_parts(cfg) first")
-        self.in_features = list(input_shape)
-        fine, coarse = input_shape.values()
-        self.stride, self.score_thresh = fine.stride * downscale, score_thresh
-        table = torch.tensor([lengths, widths, [360 / symmetry for symmetry in symmetries]], dtype=torch.float32)
-        self.register_buffer("class_table", table, persistent=False)
-        maps = [(k, i * ANGLE_STEP) for k, order in enumerate(symmetries) for i in range(FULL_TURN // order)]
-        self.register_buffer("map_table", torch.tensor(maps).T, persistent=False)
-        self.context = conv_block(coarse.channels, channels, dilation=2)
-        self.top_down = TopDown(channels, fine.channels, channels)
+        self.finder = finder
+        classes, angles = finder.map_table
+        reach = finder.class_table[0, classes, None] * np.array(VOTERS) / finder.stride
+        places = np.reshape(along_and_across(reach, 0 * reach, -angles[:, None]), (2, -1, 1, 1))
+        self.register_buffer("voter_places", torch.tensor(places, dtype=torch.float32), persistent=False)
+        self.context = conv_block(input_shape["res4"].channels, channels, dilation=2)
+        self.top_down = TopDown(channels, input_shape["res3"].channels, channels)
         self.tower = conv_block(channels, channels)
-        self.predictor = Predictor(channels, torch.zeros(len(maps) * len(VOTERS) * 4))
-
-    class_table: torch.Tensor  # (3, classes): length, width, period of the angle
-    map_table: torch.Tensor  # (2, M): class, angle
+        self.predictor = Predictor(channels, torch.zeros(reach.size * 4))
+        self.foreground = Predictor(channels, torch.tensor([-2.0, -5.0]).repeat_interleave(SHUFFLE**2))
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
-        node = cfg.OCCLUSION_ANOMALY
-        return {
-            "input_shape": {name: input_shape[name] for name in node.PROPOSALS.IN_FEATURES},
-            "lengths": node.PARTS.LENGTHS,
-            "widths": node.PARTS.WIDTHS,
-            "symmetries": node.PARTS.SYMMETRIES,
-            "channels": node.PROPOSALS.CHANNELS,
-            "downscale": node.BACKBONE_DOWNSCALE,
-            "score_thresh": node.PROPOSALS.SCORE_THRESH,
-        }
+        parts, node = cfg.OCCLUSION_ANOMALY.PARTS, cfg.OCCLUSION_ANOMALY.PROPOSALS
+        finder = Finder(parts.LENGTHS, parts.WIDTHS, parts.AREAS, parts.SYMMETRIES, node.DOWNSCALE, node.SCORE_THRESH)
+        return {"input_shape": input_shape, "finder": finder, "channels": node.CHANNELS}
 
-    def forward(
-        self, images: ImageList, features: dict[str, torch.Tensor], targets: list[Instances] | None = None
-    ) -> tuple[list[Instances], dict[str, torch.Tensor]]:
-        fine, coarse = (features[name] for name in self.in_features)
-        outputs = self._sum_votes(self.predictor(self.tower(self.top_down(self.context(coarse), fine))))
-        if not outputs.isfinite().all():
-            raise FloatingPointError("the proposal network gave values that are not finite")
-        proposals = [self._decode(each.detach(), size) for each, size in zip(outputs, images.image_sizes, strict=True)]
-        if targets is None:
-            return proposals, {}
-        total = torch.stack([self._losses(*pair) for pair in zip(outputs, targets, strict=True)]).sum(0)
-        heat, offset = total / max(4, sum(map(len, targets)))
-        samples = [self._sample(*pair) for pair in zip(proposals, targets, strict=True)]
-        return samples, {"loss_objectness": heat, "loss_pose": offset}
+    def forward(self, features: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """A batch of what ``judging.finder.FinderNetwork`` gives."""
+        shared = self.tower(self.top_down(self.context(features["res4"]), features["res3"]))
+        foreground, votes = self.foreground(shared), self.predictor(shared)
+        return self._sum_votes(votes), F.pixel_shuffle(foreground, SHUFFLE)
 
-    def _sum_votes(self, votes: torch.Tensor) -> torch.Tensor:
-        """(B, 4, M, H, W): objectness, then the offsets to x and y in cells and to the angle in steps.
+    def _sum_votes(self, votes: Tensor) -> Tensor:
+        """Each place along a part votes for its centre from what it sees there.
 
-        Each place along a part votes for its centre from what it sees there. A tip or a stretch of handle is quickly
-        learned, where a whole pile is not, and the sum survives some of them being covered or broken off.
+        A tip or a stretch of handle is quickly learned, where a whole pile is not, and the sum survives some of them
+        being covered or broken off.
         """
         batch, _, height, width = votes.shape
-        classes, angles = self.map_table
-        reach = self.class_table[0, classes, None] * votes.new_tensor(VOTERS) / self.stride  # (M, voters)
-        x, y = (each.reshape(-1, 1, 1) for each in _along_and_across(reach, 0 * reach, -angles[:, None].float()))
+        x, y = self.voter_places
         rows, columns = (torch.arange(size, device=votes.device) + 0.5 for size in (height, width))
         grid = torch.broadcast_tensors((columns + x) * (2 / width) - 1, (rows[:, None] + y) * (2 / height) - 1)
-        by_voter = votes.unflatten(1, (-1, 4)).transpose(0, 1).flatten(1, 2)  # (M * voters, B * 4, H, W)
+        by_voter = votes.reshape(batch, -1, 4, height, width).transpose(0, 1).reshape(-1, batch * 4, height, width)
         shifted = F.grid_sample(by_voter, torch.stack(grid, 3), align_corners=False)
         total = shifted.reshape(-1, len(VOTERS), batch, 4, height, width).sum(1).permute(1, 2, 0, 3, 4)
         gains, priors = votes.new_tensor([[1, 0.4, 0.4, 0.4], [PRIOR, 0, 0, 0]])[..., None, None, None]
         return total * gains + priors
 
-    def _decode(self, output: torch.Tensor, size: tuple[int, int]) -> Instances:
-        scores = output[0, :, : -(-size[0] // self.stride), : -(-size[1] // self.stride)].sigmoid()
-        floor = 0.02 if self.training else self.score_thresh
-        peaks = ((scores == F.max_pool2d(scores, 3, 1, 1)) & (scores > floor)).nonzero()
-        peaks = peaks[scores[tuple(peaks.T)].argsort(descending=True)]
-        maps, rows, columns = peaks[: 128 if self.training else None].T
-        classes, angles = self.map_table[:, maps]
-        x, y, turn = output[1:, maps, rows, columns]
-        length, _, period = self.class_table[:, classes]
-        angle = (angles + turn * ANGLE_STEP) * (period > ANGLE_STEP)  # a round part has no angle
-        poses = torch.stack([(columns + 0.5 + x) * self.stride, (rows + 0.5 + y) * self.stride, angle, length], 1)
-        proposals = Instances(size, poses=poses, pred_classes=classes, scores=scores[maps, rows, columns])
-        # Neighbouring maps see the same part. Their poses then agree, unlike those of two parts that nearly coincide.
-        keep = torch.ones_like(classes, dtype=torch.bool)
-        for start in range(0, len(poses), 1024):
-            rest = slice(start, start + 1024)
-            same = (self._distances(poses[rest], poses, classes) < SAME_POSE) & (classes[rest, None] == classes)
-            keep[rest] = ~same.tril(start - 1).any(1)
-        return proposals[keep]
+    def samples_and_losses(
+        self, features: dict[str, Tensor], inputs: Sequence[dict[str, Any]]
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        """The head's samples have NumPy fields: ``poses``, and ``gt_index``, which is -1 for no part."""
+        samples, sums = [], []
+        for maps, foreground, each in zip(*self(features), inputs, strict=True):
+            target = each["instances"]
+            if not target.has("gt_poses"):
+                raise InputError(
+                    "this model trains on the labels of SceneMapper or RotatePasteMapper, not DatasetMapper"
+                )
+            complete = not target.gt_model_labelled.any()
+            drawn = self._sample(maps.detach().cpu().numpy(), target)
+            samples.append(drawn[: None if complete else len(target)])
+            own = torch.stack([*self._pose_losses(maps, target), self._foreground_loss(foreground, each)])
+            sums.append(own * complete)
+        heat, pose, pixels = torch.stack(sums).sum(0)
+        count = max(4, sum(len(each["instances"]) for each in inputs))
+        losses = {"loss_objectness": heat / count, "loss_pose": pose / count, "loss_foreground": pixels / len(inputs)}
+        return samples, losses
 
-    def _distances(self, poses: torch.Tensor, others: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
-        """(P, N), to ``others`` of these ``classes``. Up to 1, the head can still tell which part is meant."""
-        length, breadth, period = self.class_table[:, classes]
-        x, y, turn, _ = (poses[:, None] - others).unbind(2)
-        along, across = _along_and_across(x, y, others[:, 2])
-        across = across / torch.maximum(0.25 * breadth, 0.08 * length)
-        return ((along / (0.25 * length)) ** 2 + across**2 + (_wrapped(turn, period) / 22) ** 2).sqrt()
+    def _foreground_loss(self, logits: Tensor, sample: dict[str, Any]) -> Tensor:
+        parts = sample["instances"].gt_masks.tensor.any(0)
+        masks = torch.stack([parts, sample.get("foreign_mask", torch.zeros_like(parts))]).to(logits.device)
+        wanted = F.avg_pool2d(masks.float(), FOREGROUND_CELL * self.finder.downscale, ceil_mode=True)
+        return 4 * F.binary_cross_entropy_with_logits(logits[:, : wanted.shape[1], : wanted.shape[2]], wanted)
 
-    def _losses(self, output: torch.Tensor, target: Instances) -> torch.Tensor:
+    def _pose_losses(self, maps: Tensor, target: Instances) -> tuple[Tensor, Tensor]:
         """The sums, over an image's parts, of the objectness loss and the offset loss."""
-        logits = output[0]
+        logits = maps[0]
         heat, offset_loss = torch.zeros_like(logits), logits.sum() * 0
         if len(target):
-            height, width = logits.shape[1:]
-            x, y, angle = target.gt_poses[:, :3].T[..., None, None, None]  # each (N, 1, 1, 1)
-            length, breadth, period = self.class_table[:, target.gt_classes, None, None, None]
-            classes, angles = self.map_table[..., None, None]
-            rows = torch.arange(height, device=x.device)[:, None] + 0.5
-            columns = torch.arange(width, device=x.device) + 0.5
-            x, y = x / self.stride, y / self.stride
-            # A part whose centre is outside the frame belongs to the nearest cell inside.
-            along, across = _along_and_across(
-                x.clamp(0.5, width - 0.5) - columns, y.clamp(0.5, height - 0.5) - rows, angle
-            )
-            turn = _wrapped(angle - angles, period) / ANGLE_STEP * (period > ANGLE_STEP)
-            along = along / (0.055 * length / self.stride).clamp(min=0.65)
-            across = across / (0.055 * breadth / self.stride).clamp(min=0.65)
-            bumps = torch.exp(-(along**2 + across**2 + (turn / 0.6) ** 2) / 2)
-            bumps = bumps * (classes == target.gt_classes[:, None, None, None])
-            heat, owner = (bumps / bumps.amax((1, 2, 3), keepdim=True)).max(0)
+            heat, wanted = (each.to(maps.device) for each in self._targets(target, *logits.shape[1:]))
             near = heat > 0.2
-            wanted = torch.stack(torch.broadcast_tensors(x - columns, y - rows, turn), 1)  # (N, 3, M, H, W)
-            maps, row, column = near.nonzero().T
-            errors = (output[1:, near].T - wanted[owner[near], :, maps, row, column]).abs().sum(1)
+            errors = (maps[1:, near] - wanted).abs().sum(0)
             offset_loss = (errors * heat[near]).sum() / heat[near].sum() * len(target)
         focus = (logits.sigmoid() - heat) ** 2
-        heat_loss = (F.binary_cross_entropy_with_logits(logits, heat, reduction="none") * focus).sum()
-        return torch.stack([heat_loss, 0.5 * offset_loss])
+        return (F.binary_cross_entropy_with_logits(logits, heat, reduction="none") * focus).sum(), 0.5 * offset_loss
 
-    def _sample(self, proposals: Instances, target: Instances) -> Instances:
+    def _targets(self, target: Instances, height: int, width: int) -> tuple[Tensor, Tensor]:
+        """A bump (M, H, W) of height 1 at each part, and the offsets (3, cells) of the cells where it is above 0.2."""
+        stride, classes = self.finder.stride, target.gt_classes.numpy()[:, None, None, None]
+        x, y, angle = target.gt_poses.numpy().T[:3, :, None, None, None]  # each (N, 1, 1, 1)
+        length, breadth, period = self.finder.class_table[:, classes]
+        map_classes, angles = self.finder.map_table[..., None, None]
+        rows, columns = np.arange(0.5, height, dtype=np.float32)[:, None], np.arange(0.5, width, dtype=np.float32)
+        x, y = x / stride, y / stride
+        # A part whose centre is outside the frame belongs to the nearest cell inside.
+        along, across = along_and_across(x.clip(0.5, width - 0.5) - columns, y.clip(0.5, height - 0.5) - rows, angle)
+        turn = wrapped(angle - angles.astype(np.float32), period) / ANGLE_STEP * (period > ANGLE_STEP)
+        spread = np.maximum(0.65, 0.055 * np.array([length, breadth]) / stride)
+        bumps = np.exp(-((along / spread[0]) ** 2 + (across / spread[1]) ** 2).clip(max=80) / 2)
+        bumps = bumps * (np.exp(-((turn / 0.6) ** 2).clip(max=80) / 2) * (map_classes == classes))
+        bumps /= bumps.max((1, 2, 3), keepdims=True)
+        heat = bumps.max(0)
+        index, row, column = np.nonzero(heat > 0.2)
+        owner = bumps[:, index, row, column].argmax(0)
+        wanted = [x.ravel()[owner] - columns[column], y.ravel()[owner] - rows[row, 0], turn[owner, index, 0, 0]]
+        return torch.from_numpy(heat), torch.from_numpy(np.array(wanted))
+
+    def _sample(self, maps: np.ndarray, target: Instances) -> Instances:
         """Every part once, at a pose as inexact as this network's, and the network's worst false proposals."""
-        length, _, period = self.class_table[:, target.gt_classes]
-        truth = target.gt_poses.clone()
+        proposals, classes = self.finder.decode(maps, 0.02, limit=128).poses, target.gt_classes.numpy()
+        length, _, period = self.finder.class_table[:, classes]
+        truth = target.gt_poses.numpy().copy()
         truth[:, 2] = truth[:, 2] % period * (period > ANGLE_STEP)
-        spread = torch.stack([0.015 * length, 0.015 * length, torch.full_like(length, 2), 0 * length], 1)
-        poses = truth + torch.randn_like(truth) * spread
-        false = proposals.poses
+        spread = np.column_stack([0.015 * length, 0.015 * length, np.full_like(length, 2), 0 * length])
+        poses = truth + torch.randn(truth.shape).numpy() * spread
+        false = proposals
         if len(target) and len(proposals):
-            nearest, owner = self._distances(proposals.poses, truth, target.gt_classes).min(1)
-            owned = (nearest < 1)[:, None] & (owner[:, None] == torch.arange(len(target), device=owner.device))
-            use = owned.any(0) & (torch.rand_like(length) < 0.7)
-            poses[use] = proposals.poses[owned.int().argmax(0)[use]]  # proposals come best first
+            distances = self.finder.distances(proposals, truth, classes)
+            nearest = distances.min(1, keepdims=True)
+            owned = (distances == nearest) & (nearest < 1)
+            use = owned.any(0) & (torch.rand(len(target)).numpy() < 0.7)
+            poses[use] = proposals[owned.argmax(0)[use]]  # proposals come best first
             poses[:, 3] = length
-            false = false[nearest > 1.1]
+            false = proposals[nearest[:, 0] > 1.1]
         false = false[:NEGATIVES_PER_IMAGE]
-        index = F.pad(torch.arange(len(target), device=poses.device), (0, len(false)), value=-1)
-        return Instances(target.image_size, poses=torch.cat([poses, false]), gt_index=index)
+        index = np.concatenate([np.arange(len(target)), np.full(len(false), -1)])
+        return Instances(target.image_size, poses=np.concatenate([poses, false]), gt_index=index)

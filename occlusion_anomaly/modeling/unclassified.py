@@ -6,6 +6,7 @@ Shapes: R proposals, K classes.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec, cat, cross_entropy, nms
@@ -14,8 +15,9 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
 from ..errors import InputError
+from ..judging.candidates import Candidate
 from ..structures.poses import pose_of_mask
-from .anomaly_head import ANOMALY_HEAD_REGISTRY, AnomalyHead, Candidate
+from .anomaly_head import ANOMALY_HEAD_REGISTRY, AnomalyHead
 from .masks import paste_box_masks
 
 
@@ -100,7 +102,7 @@ class UnclassifiedHead(AnomalyHead):
             raise InputError("UnclassifiedHead needs MODEL.MASK_ON")
         return {}
 
-    def candidates(self, image: Tensor, detections: Instances, size: tuple[int, int]) -> list[Candidate]:
+    def candidates(self, image: np.ndarray, detections: Instances, size: tuple[int, int]) -> list[Candidate]:
         if not detections.has("anomaly_scores"):
             raise InputError("UnclassifiedHead needs MODEL.ROI_HEADS.NAME to be UnclassifiedROIHeads")
         fields = (detections.get(name).tolist() for name in ("pred_classes", "scores", "anomaly_scores", "accepted"))

@@ -3,26 +3,31 @@
 Shapes: N crops of H x W pixels. A pose is (x, y, angle, length), as in ``structures.poses``.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.structures import ImageList, Instances
+from detectron2.structures import Instances
 from torch import Tensor
 from torch.nn import functional as F
 
 from ..errors import InputError
+from ..judging.candidates import Candidate
+from ..judging.examiner import DEFECT_STRIDE, MASK_STRIDE, Examiner
+from ..judging.finder import Proposals
 from ..structures import poses
 from ..structures.poses import Pose
 from ..structures.regions import Region
-from .anomaly_head import ANOMALY_HEAD_REGISTRY, AnomalyHead, Candidate
-from .masks import paste_box_masks, paste_mask
-from .upright_network import DEFECT_STRIDE, MASK_STRIDE, CropOutputs, UprightNetwork
+from .anomaly_head import ANOMALY_HEAD_REGISTRY, AnomalyHead
+from .layers import Normalise
+from .masks import paste_box_masks
+from .upright_network import CropOutputs, UprightNetwork
 from .weights import timm_weights
 
-CROPS_AT_ONCE = 32  # bounds memory at inference
+LOSSES = ("loss_part", "loss_part_masks", "loss_defect_map", "loss_anomaly", "loss_reason")
 MIN_DEFECT_SHOWN = 0.4  # a part whose defect shows less is no example of good or of defective
 
 
@@ -37,15 +42,18 @@ class UprightHead(AnomalyHead):
         num_classes: int,
         crop_size: tuple[int, int],
         part_length: float,
+        pixel_mean: Sequence[float],
+        pixel_std: Sequence[float],
+        blocks: Sequence[int] = (1, 1, 1),
         score_thresh: float = 0.3,
         trunk_weights: str = "",
     ) -> None:
         super().__init__()
         if any(side % 16 or side < 32 for side in crop_size):
             raise InputError(f"the crop's sides must be multiples of 16 from 32 up, not {crop_size}")
-        self.num_classes, self.crop_size, self.part_length = num_classes, crop_size, part_length
-        self.score_thresh, self.trunk_weights = score_thresh, trunk_weights
-        self.network = UprightNetwork(crop_size, num_classes)
+        self.num_classes, self.crop_size, self.trunk_weights = num_classes, crop_size, trunk_weights
+        self.examiner = Examiner(crop_size, part_length, score_thresh)
+        self.network = UprightNetwork(crop_size, num_classes, blocks, Normalise(pixel_mean, pixel_std))
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -53,6 +61,9 @@ class UprightHead(AnomalyHead):
             "num_classes": cfg.MODEL.ROI_HEADS.NUM_CLASSES,
             "crop_size": tuple(cfg.OCCLUSION_ANOMALY.HEAD.CROP_SIZE),
             "part_length": cfg.OCCLUSION_ANOMALY.HEAD.PART_LENGTH,
+            "pixel_mean": cfg.MODEL.PIXEL_MEAN,
+            "pixel_std": cfg.MODEL.PIXEL_STD,
+            "blocks": cfg.OCCLUSION_ANOMALY.HEAD.BLOCKS,
             "score_thresh": cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST,
             "trunk_weights": cfg.OCCLUSION_ANOMALY.HEAD.WEIGHTS,
         }
@@ -61,32 +72,16 @@ class UprightHead(AnomalyHead):
         if self.trunk_weights:
             self.network.load_trunk(timm_weights(self.trunk_weights))
 
-    def _matrices(self, part_poses: Tensor) -> np.ndarray:
-        """(N, 3, 3), from crop to image."""
-        matrices = [poses.crop_to_image(Pose(*pose), self.crop_size, self.part_length) for pose in part_poses.tolist()]
-        return np.reshape(matrices, (-1, 3, 3))
+    def _run(self, crops: np.ndarray, outside: np.ndarray) -> CropOutputs:
+        device = self.network.outside.device
+        return self.network(torch.from_numpy(crops).to(device), torch.from_numpy(outside).to(device))
 
-    def _crops(self, image: Tensor, matrices: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The network's two inputs."""
-        width, height = self.crop_size
-        to_grid = poses.translation(-1, -1) @ poses.scaling(2 / image.shape[2], 2 / image.shape[1])
-        theta = torch.tensor(to_grid @ matrices, dtype=torch.float32, device=image.device)[:, None, None, :2]
-        columns = torch.arange(width, device=image.device)[:, None] + 0.5
-        rows = torch.arange(height, device=image.device)[:, None, None] + 0.5
-        grid = theta[..., 0] * columns + (theta[..., 1] * rows + theta[..., 2])  # (N, H, W, 2)
-        crops = F.grid_sample(image.expand(len(grid), -1, -1, -1), grid, align_corners=False)
-        outside = (grid[:, None, 2::DEFECT_STRIDE, 2::DEFECT_STRIDE].abs() > 1).any(-1)
-        return crops.contiguous(memory_format=torch.channels_last), outside
+    def examine(self, crops: np.ndarray, outside: np.ndarray) -> list[np.ndarray]:
+        """A ``judging.examiner.HeadNetwork``."""
+        return [each.cpu().numpy() for each in self._run(crops, outside).for_examiner()]
 
     def _pose_of(self, mask: np.ndarray) -> Pose:
         return poses.pose_of_mask(mask, aspect=self.crop_size[0] / self.crop_size[1])
-
-    def _with_poses(self, detections: Instances) -> Instances:
-        regions = paste_box_masks(detections, detections.image_size[::-1])
-        detections = detections[torch.tensor([region.area > 0 for region in regions], dtype=torch.bool)]
-        found = [np.add(self._pose_of(each.pixels), (each.x, each.y, 0, 0)) for each in regions if each.area]
-        detections.poses = torch.from_numpy(np.reshape(found, (-1, 4)))
-        return detections
 
     def _samples_from_masks(self, target: Instances) -> Instances:
         """Poses as inexact as those of predicted masks, whose heavier end may be either."""
@@ -96,73 +91,67 @@ class UprightHead(AnomalyHead):
         spread = torch.stack([0.03 * length, 0.03 * length, torch.full_like(length, 4), 0.06 * length], 1)
         noisy = exact + torch.randn_like(exact) * spread
         noisy[:, 2] += 180 * (torch.rand_like(length) < 0.2)
-        return Instances(target.image_size, poses=noisy, gt_index=torch.arange(len(target)))
+        return Instances(target.image_size, poses=noisy.numpy(), gt_index=np.arange(len(target)))
 
-    def losses(self, images: ImageList, detections: list[Instances], targets: list[Instances]) -> dict[str, Tensor]:
+    def losses(
+        self, images: Sequence[np.ndarray], detections: list[Instances], targets: list[Instances]
+    ) -> dict[str, Tensor]:
         if not all(target.has("gt_layers") for target in targets):
             raise InputError("UprightHead trains on the labels of SceneMapper or RotatePasteMapper, not DatasetMapper")
         inputs, maps, matched, is_part = [], [], [], []
-        for index, (samples, target) in enumerate(zip(detections, targets, strict=True)):
+        for image, samples, target in zip(images, detections, targets, strict=True):
             if not samples.has("poses"):
                 samples = self._samples_from_masks(target)
-            matrices, found = self._matrices(samples.poses), samples.gt_index >= 0
-            inputs.append(self._crops(images[index], matrices))
-            matched.append(target[samples.gt_index[found]])
-            is_part.append(found)
-            maps += [
-                self._target_maps(*pair) for pair in zip(matched[-1].gt_layers, matrices[found.tolist()], strict=True)
-            ]
-        crops, outside = (torch.cat(each) for each in zip(*inputs, strict=True))
+            matrices, positive = self.examiner.matrices(samples.poses), samples.gt_index >= 0
+            inputs.append(self.examiner.crops(image, matrices))
+            matched.append(target[torch.from_numpy(samples.gt_index[positive])])
+            is_part.append(positive)
+            maps += [self._target_maps(*pair) for pair in zip(matched[-1].gt_layers, matrices[positive], strict=True)]
+        crops, outside = (np.concatenate(each) for each in zip(*inputs, strict=True))
         if not len(crops):  # distributed training needs a gradient for every parameter
-            zero = sum(parameter.sum() for parameter in self.parameters()) * crops.new_zeros(())
-            return dict.fromkeys(("loss_part", "loss_part_masks", "loss_defect_map", "loss_anomaly"), zero)
+            return dict.fromkeys(LOSSES, torch.stack([parameter.sum() for parameter in self.parameters()]).sum() * 0)
 
-        outputs = self.network(crops, outside)
-        found = torch.cat(is_part).to(crops.device)
+        outputs = self._run(crops, outside)
+        found = torch.from_numpy(np.concatenate(is_part)).to(outputs.classes.device)
         labels = {
             name: torch.cat([each.get(name) for each in matched])
-            for name in ("gt_classes", "gt_defective", "gt_defect_shown", "gt_defect_located")
+            for name in (
+                "gt_classes",
+                "gt_defective",
+                "gt_defect_shown",
+                "gt_defect_located",
+                "gt_reasons",
+                "gt_model_labelled",
+            )
         }
         classes = torch.full_like(found, self.num_classes, dtype=torch.int64)
         classes[found] = labels["gt_classes"]
         parts = CropOutputs(*(each[found] for each in outputs))
-        wanted = torch.from_numpy(np.reshape(maps, (-1, *parts.masks.shape[2:], 3))).to(crops.device)
+        wanted = torch.from_numpy(np.reshape(maps, (-1, *parts.masks.shape[2:], 3))).to(found.device)
         wanted = wanted.permute(0, 3, 1, 2).float() / 255
-        return {"loss_part": 0.5 * F.cross_entropy(outputs.classes, classes), **_part_losses(parts, wanted, labels)}
+        return dict(
+            zip(
+                LOSSES,
+                (0.5 * F.cross_entropy(outputs.classes, classes), *_part_losses(parts, wanted, labels)),
+                strict=True,
+            )
+        )
 
     def _target_maps(self, layer: Region, matrix: np.ndarray) -> np.ndarray:
         to_crop = np.linalg.inv(matrix) @ poses.translation(layer.x, layer.y)
         maps = poses.warp(layer.pixels, to_crop, self.crop_size)
         return cv2.resize(maps, None, fx=1 / MASK_STRIDE, fy=1 / MASK_STRIDE, interpolation=cv2.INTER_AREA)
 
-    def candidates(self, image: Tensor, detections: Instances, size: tuple[int, int]) -> list[Candidate]:
-        to_output = poses.scaling(size[0] / image.shape[2], size[1] / image.shape[1])
-        if not detections.has("poses"):
-            detections = self._with_poses(detections)
-        found = []
-        for start in range(0, len(detections), CROPS_AT_ONCE):
-            chunk = detections[start : start + CROPS_AT_ONCE]
-            matrices = self._matrices(chunk.poses)
-            outputs = self.network(*self._crops(image, matrices))
-            if not all(each.isfinite().all() for each in outputs):
-                raise FloatingPointError("the upright head gave values that are not finite")
-            classes = chunk.pred_classes
-            belief = outputs.classes.softmax(1).gather(1, classes[:, None])[:, 0]
-            scores = (belief * chunk.scores).sqrt().tolist()
-            anomaly_scores, angles = outputs.anomaly_scores.tolist(), chunk.poses[:, 2].tolist()
-            for i, (visible, whole) in enumerate(outputs.masks.sigmoid().cpu().numpy()):
-                if scores[i] < self.score_thresh:
-                    continue
-                matrix = to_output @ matrices[i] @ poses.scaling(MASK_STRIDE, MASK_STRIDE)
-                region = paste_mask(visible, matrix, size)
-                fraction = min(1.0, int((visible > 0.5).sum()) / max(1, int((whole > 0.5).sum())))
-                found.append(
-                    Candidate(region, int(classes[i]), scores[i], anomaly_scores[i], angles[i] % 360, fraction)
-                )
-        return found
+    def candidates(self, image: np.ndarray, detections: Instances, size: tuple[int, int]) -> list[Candidate]:
+        regions = paste_box_masks(detections, detections.image_size[::-1])
+        shown = [index for index, region in enumerate(regions) if region.area]
+        found = [np.add(self._pose_of(regions[i].pixels), (regions[i].x, regions[i].y, 0, 0)) for i in shown]
+        classes, scores = (each.cpu().numpy()[shown] for each in (detections.pred_classes, detections.scores.float()))
+        proposals = Proposals(np.reshape(found, (-1, 4)), classes, scores)
+        return self.examiner.candidates(self.examine, image, proposals, size)
 
 
-def _part_losses(outputs: CropOutputs, wanted: Tensor, labels: dict[str, Tensor]) -> dict[str, Tensor]:
+def _part_losses(outputs: CropOutputs, wanted: Tensor, labels: dict[str, Tensor]) -> list[Tensor]:
     """``wanted`` is (N, 3, H / 2, W / 2): visible mask, whole mask and defect, from 0 to 1."""
     count = max(1, len(wanted))
     masks, probabilities = wanted[:, :2], outputs.masks.sigmoid()
@@ -178,8 +167,12 @@ def _part_losses(outputs: CropOutputs, wanted: Tensor, labels: dict[str, Tensor]
     defective = labels["gt_defective"]
     clear = ~defective | (labels["gt_defect_shown"] >= MIN_DEFECT_SHOWN)
     verdicts = F.binary_cross_entropy_with_logits(outputs.anomaly_scores, defective.float(), reduction="none")
-    return {
-        "loss_part_masks": ((2 * pixels + dice) * pixels.new_tensor([1.5, 0.5])).sum() / count,
-        "loss_defect_map": defect_map.sum() / count,
-        "loss_anomaly": (verdicts * clear).sum() / count,
-    }
+    reasons = F.cross_entropy(outputs.reasons, labels["gt_reasons"], reduction="none", ignore_index=-1)
+    exact = ~labels["gt_model_labelled"][:, None]
+    terms = (
+        (2 * pixels + dice) * pixels.new_tensor([1.5, 0.5]) * exact,
+        defect_map,
+        verdicts * clear,
+        0.25 * reasons * clear,
+    )
+    return [term.sum() / count for term in terms]

@@ -3,16 +3,16 @@
 Shapes: N crops of H x W pixels, K classes.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from detectron2.modeling.backbone.resnet import BasicStem, ResNet
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .layers import Predictor, TopDown, conv_block
+from .backbone import shallow_resnet
+from .layers import Normalise, Predictor, TopDown, conv_block
 
-MASK_STRIDE, DEFECT_STRIDE = 2, 4
 WORST_CELLS = 4
 
 
@@ -22,22 +22,27 @@ class CropOutputs(NamedTuple):
     classes: Tensor  #: (N, K + 1); the last stands for no part at this pose
     masks: Tensor  #: (N, 2, H / 2, W / 2): visible, whole
     defects: Tensor  #: (N, H / 4, W / 4)
+    reasons: Tensor  #: (N, 3): missing material, shape, surface
 
     @property
     def anomaly_scores(self) -> Tensor:
         return self.defects.flatten(1).topk(WORST_CELLS).values.mean(1)
 
+    def for_examiner(self) -> tuple[Tensor, ...]:
+        """As ``judging.examiner.HeadNetwork`` lists them."""
+        return self.classes.softmax(1), self.masks.sigmoid(), self.defects, self.anomaly_scores, self.reasons
+
 
 class UprightNetwork(nn.Module):
-    """Three stages of ResNet-18 and a light decoder.
+    """A shallow ResNet and a light decoder.
 
     The part always lies the same way in the crop, so learned position codes tell the network what belongs where.
     That is how it sees that a piece is absent, and which of two crossing parts is its own.
     """
 
-    def __init__(self, size: tuple[int, int], num_classes: int) -> None:
+    def __init__(self, size: tuple[int, int], num_classes: int, blocks: Sequence[int], normalise: Normalise) -> None:
         super().__init__()
-        resnet = ResNet(BasicStem(norm="BN"), ResNet.make_default_stages(18, norm="BN")[:3]).freeze(1)
+        self.normalise, resnet = normalise, shallow_resnet(blocks)
         # Detectron2 matches ImageNet weights to a backbone by the ends of their names, so these need other names.
         self.trunk = nn.ModuleList([resnet.stem, *resnet.stages])
         rows, columns = size[1] // 16, size[0] // 16
@@ -51,7 +56,7 @@ class UprightNetwork(nn.Module):
         self.to_eighth = TopDown(128, 128, 96)
         self.to_quarter = TopDown(96, 64, 48)
         self.classifier = Predictor(128, torch.zeros(num_classes + 1))
-        self.predictor = Predictor(48, torch.tensor([-1.5] * 8 + [-4.0]))
+        self.predictor = Predictor(48, torch.tensor([-1.5] * 8 + [-4.0] + [0] * 3))
 
     def load_trunk(self, weights: dict[str, Tensor]) -> None:
         """``weights`` are a ResNet-18's, under Detectron2's names."""
@@ -59,8 +64,8 @@ class UprightNetwork(nn.Module):
             stage.load_state_dict({key: weights[f"{name}.{key}"] for key in stage.state_dict()})
 
     def forward(self, crops: Tensor, outside: Tensor) -> CropOutputs:
-        """``crops`` is (N, 3, H, W), normalised. ``outside`` (N, 1, H / 4, W / 4) is 1 beyond the image's frame."""
-        stem = self.trunk[0](crops)
+        """Takes what `Examiner.crops` gives."""
+        stem = self.trunk[0](self.normalise(crops))
         position = F.interpolate(self.early_position, scale_factor=2, mode="bilinear").to(stem.dtype)
         quarter = self.trunk[1](stem + position + self.outside.to(stem.dtype) * outside.to(stem.dtype))
         eighth = self.trunk[2](quarter)
@@ -69,6 +74,6 @@ class UprightNetwork(nn.Module):
         summary = self.summary(torch.cat([coarse.mean((2, 3)), coarse.amax((2, 3))], 1))
         coarse = coarse + self.broadcast(summary)[..., None, None]
         maps = self.predictor(self.to_quarter(self.to_eighth(coarse, eighth), quarter))
-        return CropOutputs(
-            self.classifier(summary[..., None, None]).flatten(1), F.pixel_shuffle(maps[:, :8], 2), maps[:, 8]
-        )
+        worst = maps[:, 8:9].detach().flatten(2).softmax(2)  # the reason is that of the worst cells
+        classes, reasons = self.classifier(summary[..., None, None]).flatten(1), (maps[:, 9:].flatten(2) * worst).sum(2)
+        return CropOutputs(classes, F.pixel_shuffle(maps[:, :8], 2), maps[:, 8], reasons)

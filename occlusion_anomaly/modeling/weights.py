@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from detectron2.utils.file_io import PathManager
 from iopath.common.file_io import PathHandler
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -22,9 +23,11 @@ CLASS_LAYER = re.compile(r"\.(cls_score|bbox_pred|mask_head\.predictor|network\.
 
 
 def timm_weights(source: str) -> dict[str, Tensor]:
-    """A timm ResNet under Detectron2's names. ``source`` is ``timm://NAME`` or ``timm:///path/model.safetensors``."""
+    """A timm ResNet under Detectron2's names. ``source`` is ``timm://NAME`` or ``timm:///file/or/folder``."""
     path = name = source.removeprefix(TIMM_PREFIX)
-    if not name.endswith(".safetensors"):
+    if os.path.isabs(name):
+        path = os.path.join(name, "model.safetensors") if os.path.isdir(name) else name
+    else:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
@@ -32,11 +35,16 @@ def timm_weights(source: str) -> dict[str, Tensor]:
             cached = try_to_load_from_cache(f"timm/{name}", "model.safetensors")
             path = cached if isinstance(cached, str) else hf_hub_download(f"timm/{name}", "model.safetensors")
         except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
-            fix = "on a machine without a network, copy the Hugging Face cache (HF_HOME) from one that has run `fit`"
-            raise FileError(source, f"cannot download timm/{name} from huggingface.co ({error}); {fix}") from None
+            fix = "without a network, copy its model.safetensors here and pass `fit --weights` that file"
+            raise FileError(
+                source, f"cannot download timm/{name} from huggingface.co ({type(error).__name__}); {fix}"
+            ) from None
     if not os.path.isfile(path):
         raise FileError(path, "no such weights file")
-    return {_renamed(key): value for key, value in load_file(path).items() if not key.startswith("fc.")}
+    try:
+        return {_renamed(key): value for key, value in load_file(path).items() if not key.startswith("fc.")}
+    except SafetensorError as error:
+        raise FileError(path, f"not a safetensors file: {error}") from None
 
 
 def _renamed(key: str) -> str:

@@ -5,16 +5,24 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from .regions import Region
+from . import poses
+from .regions import Region, paste_mask
 
 Verdict = Literal["good", "defective", "hidden"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+Reason = Literal["missing material", "shape", "surface", "unknown object"]
+REASONS: tuple[Reason, ...] = get_args(Reason)
 
 
 @dataclass(frozen=True)
 class VerdictRule:
     threshold: float
     min_visible: float
+    #: Good parts score higher the more of them is covered. This much is taken off the score of a wholly covered one.
+    cover_allowance: float = 0.0
+
+    def allowing_for_cover(self, anomaly_score: float, visible_fraction: float) -> float:
+        return anomaly_score - self.cover_allowance * (1 - max(visible_fraction, self.min_visible))
 
     def __call__(self, anomaly_score: float, visible_fraction: float) -> Verdict:
         # Both tests ask for proof that the part is good, so that a NaN can never pass it.
@@ -23,19 +31,64 @@ class VerdictRule:
         return "good" if visible_fraction >= self.min_visible else "hidden"
 
 
+@dataclass(frozen=True, eq=False)
+class UprightView:
+    """The crop in which a part was judged."""
+
+    matrix: np.ndarray  #: from the crop to the image
+    size: tuple[int, int]  #: (width, height)
+    defects: np.ndarray  #: logits, on a coarser grid over the crop
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        x, y, _ = self.matrix @ (self.size[0] / 2, self.size[1] / 2, 1)
+        return float(x), float(y)
+
+    @property
+    def heat(self) -> np.ndarray:
+        """0 to 1 on the grid of ``defects``. The worst place stands out however faint it is."""
+        logits = np.maximum(self.defects + max(0, 2 - self.defects.max()), -30)
+        return 1 / (1 + np.exp(-logits))
+
+    @property
+    def grid_to_image(self) -> np.ndarray:
+        return self.matrix @ poses.scaling(*np.divide(self.size, self.defects.shape[::-1]))
+
+
 @dataclass(frozen=True)
 class Part:
     """One part in one image. Coordinates are that image's pixels."""
 
     verdict: Verdict
     anomaly_score: float  #: higher for a worse part
-    category: str
+    reason: Reason | None  #: None unless it is defective
+    category: str  #: "unknown" for an object that is like no part
     category_id: int  #: index into the model's categories
     score: float  #: confidence, 0 to 1, that a part is there
     angle: float  #: of its axis, in degrees counter-clockwise from +x
     visible_fraction: float
     region: Region = field(repr=False)  #: the visible mask, in its tight box
     image_size: tuple[int, int] = field(repr=False)  #: (width, height)
+    view: UprightView | None = field(default=None, repr=False)  #: from the upright head
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        """(x, y) of the whole part's centre where that is known, else of the visible mask's box."""
+        x, y, width, height = self.region.box
+        return self.view.centre if self.view else (x + width / 2, y + height / 2)
+
+    @property
+    def defect_region(self) -> Region | None:
+        """Where the defect lies, which may be beside the mask. All of an unknown object; None unless defective."""
+        if self.verdict != "defective":
+            return None
+        return paste_mask(self.view.heat, self.view.grid_to_image, self.image_size) if self.view else self.region
+
+    @property
+    def defect_map(self) -> np.ndarray:
+        """(H, W) float32 from 0 to 1, at the image's size. All zero unless the part is defective."""
+        heat = Region(0, 0, self.view.heat).warped(self.view.grid_to_image) if self.view else self.region
+        return heat.within((0, 0, *self.image_size)) * np.float32(self.verdict == "defective")
 
     @property
     def bbox(self) -> list[int]:
@@ -53,13 +106,16 @@ class Part:
         return self.region.rle(*self.image_size)
 
     def to_json(self) -> dict[str, Any]:
+        defect = self.defect_region
         return {
             "verdict": self.verdict,
             "anomaly_score": self.anomaly_score,
+            "reason": self.reason,
             "category": self.category,
             "score": round(self.score, 4),
             "bbox": self.bbox,
             "angle": round(self.angle, 1) % 360,
             "visible_fraction": round(self.visible_fraction, 3),
             "segmentation": self.segmentation,
+            "defect_map": defect and defect.rle(*self.image_size),
         }

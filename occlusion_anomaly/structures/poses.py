@@ -5,6 +5,7 @@ Angles are degrees, counter-clockwise as seen on screen. A matrix is a 3x3 affin
 A part is *upright* when its axis points along +x.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -51,10 +52,11 @@ def warp(
     size: tuple[int, int],
     interpolation: int = cv2.INTER_LINEAR,
     border: int = cv2.BORDER_CONSTANT,
+    fill: Sequence[float] = (0,),
 ) -> np.ndarray:
     """Draw ``pixels`` through ``matrix`` on a new image of ``size`` (width, height)."""
     between_indices = translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5)  # OpenCV's centres are whole numbers
-    return cv2.warpAffine(pixels, between_indices[:2], size, flags=interpolation, borderMode=border)
+    return cv2.warpAffine(pixels, between_indices[:2], size, flags=interpolation, borderMode=border, borderValue=fill)
 
 
 def bounds(matrix: np.ndarray, box: tuple[float, float, float, float]) -> tuple[int, int, int, int]:
@@ -70,10 +72,11 @@ def pose_of_mask(mask: np.ndarray, aspect: float = 0) -> Pose:
 
     The length is at least ``aspect`` times the width, so that the mask fits a crop of that shape.
     """
-    points = np.argwhere(mask)[:, ::-1] + 0.5
-    centroid = points.mean(0)
-    x, y = (points - centroid).T
-    angle = -np.degrees(np.arctan2(2 * (x * y).sum(), (x * x - y * y).sum())) / 2
+    pixels = np.ascontiguousarray(mask, np.uint8)
+    moments = cv2.moments(pixels, binaryImage=True)
+    centroid = np.array([moments["m10"], moments["m01"]]) / moments["m00"] + 0.5
+    angle = -np.degrees(np.arctan2(2 * moments["mu11"], moments["mu20"] - moments["mu02"])) / 2
+    points = np.concatenate(cv2.findContours(pixels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0])[:, 0] + 0.5
     upright = apply(rotation(-angle), points - centroid)
     low, high = upright.min(0), upright.max(0)
     middle, (length, width) = (low + high) / 2, high - low + 1

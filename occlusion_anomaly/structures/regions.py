@@ -50,8 +50,8 @@ class Region:
         return Region(max(self.x, 0), max(self.y, 0), self.pixels[self.overlap((0, 0, width, height))[0]])
 
     def tight(self) -> "Region":
-        """The same boolean mask in its smallest box."""
-        x, y, width, height = cv2.boundingRect(self.pixels.astype(np.uint8))
+        """The same bool or uint8 mask in its smallest box."""
+        x, y, width, height = cv2.boundingRect(self.pixels.view(np.uint8))
         return Region(self.x + x, self.y + y, self.pixels[y : y + height, x : x + width].copy())
 
     def shared_area(self, other: "Region") -> int:
@@ -72,6 +72,14 @@ class Region:
         runs = np.diff(flips, prepend=0, append=width * height).tolist()
         encoded = coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)
         return {"size": [height, width], "counts": encoded["counts"].decode()}
+
+
+def paste_mask(probabilities: np.ndarray, matrix: np.ndarray, size: tuple[int, int]) -> Region:
+    """The pixels of an image of ``size`` (width, height) where a map, drawn through ``matrix``, is above one half."""
+    x, y, width, height = cv2.boundingRect((probabilities > 0.5).view(np.uint8))
+    near = Region(0, 0, probabilities).within((x - 1, y - 1, width + 2, height + 2))
+    soft = Region(x - 1, y - 1, near).warped(matrix).clipped(*size)
+    return Region(soft.x, soft.y, soft.pixels > 0.5).tight()
 
 
 class RegionList:

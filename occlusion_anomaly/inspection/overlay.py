@@ -1,6 +1,7 @@
-"""Draw verdicts on an image, and cut-outs on a contact sheet. Images are (H, W, 3) uint8 BGR."""
+"""Draw verdicts on an image. Images are (H, W, 3) uint8 BGR."""
 
 from collections.abc import Sequence
+from itertools import count
 
 import cv2
 import numpy as np
@@ -10,19 +11,19 @@ from ..structures import poses
 from ..structures.parts import Part, Verdict
 from ..structures.regions import Region
 
-#: Blue, red and amber stay apart for colour-blind viewers too.
+#: Blue, dark red and yellow differ in lightness too, so they stay apart for colour-blind viewers.
 COLOURS: dict[Verdict, tuple[int, int, int]] = {
     "good": (215, 140, 20),
-    "defective": (40, 40, 225),
-    "hidden": (0, 175, 235),
+    "defective": (20, 60, 200),
+    "hidden": (60, 215, 240),
 }
 MAX_SIDE = 1600
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
-def draw_parts(image: np.ndarray, parts: Sequence[Part]) -> np.ndarray:
+def draw_parts(image: np.ndarray, parts: Sequence[Part], numbers: Sequence[int] = ()) -> np.ndarray:
     """Tint each part by its verdict and number it as the results do. Large images are shrunk to MAX_SIDE."""
-    labels = [f"{number} {part.verdict}" for number, part in enumerate(parts, 1)]
+    labels = [f"{number} {part.verdict}" for number, part in zip(numbers or count(1), parts, strict=False)]
     return draw_regions(image, [part.region for part in parts], [part.verdict for part in parts], labels)
 
 
@@ -40,8 +41,10 @@ def draw_regions(
     for region, verdict in zip(regions, verdicts, strict=True):
         mask = Region(region.x, region.y, region.pixels.astype(np.uint8))
         mask = mask.warped(poses.scaling(scale, scale), cv2.INTER_NEAREST).clipped(width, height)
-        area, inside = canvas[mask.overlap((0, 0, width, height))[1]], mask.pixels > 0
-        area[inside] = 0.7 * area[inside] + 0.3 * np.array(COLOURS[verdict])
+        area = canvas[mask.overlap((0, 0, width, height))[1]]
+        if area.size:
+            tint = np.column_stack([0.7 * np.eye(3), 0.3 * np.array(COLOURS[verdict])])
+            area[:] = cv2.copyTo(cv2.transform(area, tint), mask.pixels, area.copy())
         padded = np.pad(mask.pixels, 1)
         outlines = cv2.findContours(padded, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=(mask.x - 1, mask.y - 1))[0]
         cv2.drawContours(canvas, outlines, -1, COLOURS[verdict], 1, cv2.LINE_AA)
@@ -55,16 +58,3 @@ def draw_regions(
         ink = (0, 0, 0) if verdict == "hidden" else (255, 255, 255)
         cv2.putText(canvas, label, (x, y), FONT, size, ink, 1, cv2.LINE_AA)
     return canvas
-
-
-def contact_sheet(cutouts: Sequence[np.ndarray], names: Sequence[str], width: int = 1500) -> np.ndarray:
-    """BGRA cut-outs on magenta, against which a lost tine or a kept shadow stands out."""
-    cell_height, cell_width = np.max([cutout.shape[:2] for cutout in cutouts], axis=0) + np.array([22, 8])
-    columns = min(len(cutouts), max(1, width // cell_width))
-    sheet = np.full((-(-len(cutouts) // columns) * cell_height, columns * cell_width, 3), (150, 60, 170), np.uint8)
-    for index, (cutout, name) in enumerate(zip(cutouts, names, strict=True)):
-        cell = sheet[index // columns * cell_height :, index % columns * cell_width :][:cell_height, :cell_width]
-        area, opacity = cell[18 : 18 + cutout.shape[0], 4 : 4 + cutout.shape[1]], cutout[..., 3:] / 255
-        area[:] = cutout[..., :3] * opacity + area * (1 - opacity)
-        cv2.putText(cell, name.encode(errors="replace").decode(), (4, 13), FONT, 0.4, (255, 255, 255), 1, cv2.LINE_AA)
-    return sheet

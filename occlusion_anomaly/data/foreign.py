@@ -1,0 +1,37 @@
+"""Made-up objects that are no part, so that the model learns to tell when something else lies on the belt."""
+
+import cv2
+import numpy as np
+
+from ..structures.regions import Region
+from .cutouts import FOREIGN, Cutout
+from .sampling import log_uniform, pick, smooth_noise
+
+
+def foreign_object(part: Cutout) -> Cutout:
+    """A union of rods, discs and shards up to ``part``'s length, in its material or in any other."""
+    side = max(16, int(part.length * log_uniform(0.25, 1.0)))
+    alpha, flatness = np.zeros((side, side), np.uint8), log_uniform(0.15, 1)
+    for _ in range(pick((1, 1, 2, 3))):
+        points = (side * (0.5 + np.random.uniform(-0.42, 0.42, (6, 2)) * (1, flatness))).astype(np.int32)
+        thickness, form = max(4, int(side * log_uniform(0.04, 0.2))), np.random.randint(3)
+        if form == 0:
+            cv2.polylines(alpha, [points[: pick((2, 3, 4))]], False, (255,), thickness, cv2.LINE_AA)
+        elif form == 1:
+            radii = np.maximum(4, side * np.random.uniform(0.15, 0.4) * np.array([1, flatness])).astype(int).tolist()
+            cv2.ellipse(alpha, (side // 2,) * 2, radii, 0, 0, 360, (255,), pick((cv2.FILLED, thickness)), cv2.LINE_AA)
+        else:
+            cv2.fillPoly(alpha, [cv2.convexHull(points)], (255,), cv2.LINE_AA)
+    own = part.region.pixels[..., :3][part.region.pixels[..., 3] > 127]
+    first, second = (own[np.random.randint(len(own))] if np.random.rand() < 0.35 else _any_colour() for _ in range(2))
+    blend = np.clip(0.3 + np.random.rand() * smooth_noise(alpha.shape, log_uniform(2, side)), 0, 1)[..., None]
+    depth = cv2.distanceTransform(alpha, cv2.DIST_L2, 3)
+    light = 1 - np.random.uniform(-0.2, 0.6) * np.exp(-depth / log_uniform(1, 6))
+    ribs = np.sin(np.arange(side) / log_uniform(0.6, 4)) * pick((0, 0, 0.3))
+    colours = (first * (1 - blend) + second * blend) * (light + ribs)[..., None]
+    pixels = np.dstack([np.clip(colours, 0, 255).astype(np.uint8), alpha])
+    return Cutout(Region(-side // 2, -side // 2, pixels), side, FOREIGN, np.random.uniform(0, 360))
+
+
+def _any_colour() -> np.ndarray:
+    return np.random.uniform(10, 245) + np.random.standard_normal(3) * pick((0, 15, 70))

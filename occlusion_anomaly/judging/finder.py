@@ -1,0 +1,137 @@
+"""From the finder network's maps to the poses of likely parts.
+
+Shapes: M maps (one per class and 15 degrees of angle) of H x W cells, P proposals, N parts.
+A pose is (x, y, angle, length), as in ``structures.poses``, in network pixels.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from ..errors import InputError
+
+ANGLE_STEP = 15
+CELL, FOREGROUND_CELL, DIVISOR = 8, 2, 16  # in the pixels of the shrunk image
+TILE = 1024  # larger shrunk images are searched piece by piece, which bounds memory
+SAME_POSE = 0.45  # proposals closer than this, by `Finder.distances`, are one
+MAX_PROPOSALS = 20_000
+FILL = (116, 116, 116)  # beyond the frame: about zero once it is normalised
+
+#: (h, w, 3) uint8 -> maps (4, M, h / 8, w / 8), and the logits (2, h / 2, w / 2) of "a part" and "a foreign object".
+#: The maps are the objectness logit, the offsets to x and y in cells, and the offset to the angle in steps.
+FinderNetwork = Callable[[np.ndarray], Sequence[np.ndarray]]
+
+
+class Proposals(NamedTuple):
+    poses: np.ndarray  #: (P, 4)
+    classes: np.ndarray
+    scores: np.ndarray
+
+    def select(self, index: np.ndarray | slice) -> "Proposals":
+        return Proposals(*(each[index] for each in self))
+
+
+def wrapped(angle: np.ndarray, period: np.ndarray) -> np.ndarray:
+    return (angle + period / 2) % period - period / 2
+
+
+def along_and_across(x: np.ndarray, y: np.ndarray, angle: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))
+    return x * cos - y * sin, x * sin + y * cos
+
+
+@dataclass(frozen=True)
+class Finder:
+    """The fields are the config's PARTS and PROPOSALS keys."""
+
+    lengths: Sequence[float]
+    widths: Sequence[float]
+    areas: Sequence[float]
+    symmetries: Sequence[int]
+    downscale: int = 2
+    score_thresh: float = 0.1
+
+    @property
+    def stride(self) -> int:
+        return CELL * self.downscale
+
+    @cached_property
+    def class_table(self) -> np.ndarray:
+        """(3, classes): length, width, period of the angle."""
+        return np.array([self.lengths, self.widths, 360 / np.array(self.symmetries)], np.float32)
+
+    @cached_property
+    def map_table(self) -> np.ndarray:
+        """(2, M): class, angle."""
+        periods = enumerate(self.symmetries)
+        return np.array([(k, angle) for k, order in periods for angle in range(0, 360 // order, ANGLE_STEP)]).T
+
+    def shrink(self, image: np.ndarray) -> np.ndarray:
+        """The network's input for an image in network pixels."""
+        right, bottom = (-side % (DIVISOR * self.downscale) for side in image.shape[1::-1])
+        padded = cv2.copyMakeBorder(image, 0, bottom, 0, right, cv2.BORDER_CONSTANT, value=FILL)
+        return cv2.resize(padded, None, fx=1 / self.downscale, fy=1 / self.downscale, interpolation=cv2.INTER_AREA)
+
+    def search(self, network: FinderNetwork, image: np.ndarray) -> tuple[Proposals, np.ndarray]:
+        """An image's proposals, and where (2, h / 2, w / 2, bool) it shows parts and foreign objects."""
+        small = self.shrink(image)
+        height, width = small.shape[:2]
+        margin = DIVISOR * int(np.ceil(0.75 * max(self.lengths) / self.downscale / DIVISOR))
+        foreground = np.empty((2, height // FOREGROUND_CELL, width // FOREGROUND_CELL), bool)
+        found: list[Proposals] = []
+        for top, left in product(range(0, height, TILE), range(0, width, TILE)):
+            x, y = max(0, left - margin), max(0, top - margin)
+            maps, logits = network(small[y : top + TILE + margin, x : left + TILE + margin])
+            tile = self.decode(maps, self.score_thresh)
+            tile.poses[:, :2] += np.multiply((x, y), self.downscale)
+            # Both tiles keep a part on their seam. It goes later, like any duplicate.
+            centres = np.clip(tile.poses[:, :2] / self.downscale, 0, (width, height)) - (left, top)
+            found.append(tile.select(((centres >= -CELL) & (centres < TILE + CELL)).all(1)))
+            _check_count(sum(len(each.poses) for each in found))
+            row, column, y, x, side = (each // FOREGROUND_CELL for each in (top, left, top - y, left - x, TILE))
+            foreground[:, row : row + side, column : column + side] = logits[:, y : y + side, x : x + side] > 0
+        rows, columns = (-(-side // (FOREGROUND_CELL * self.downscale)) for side in image.shape[:2])
+        return Proposals(*map(np.concatenate, zip(*found, strict=True))), foreground[:, :rows, :columns]
+
+    def decode(self, maps: np.ndarray, score_thresh: float, limit: int | None = None) -> Proposals:
+        """The peaks of one image's maps, best first."""
+        if not np.isfinite(maps).all():
+            raise FloatingPointError("the finder gave values that are not finite")
+        logits = maps[0]
+        cells = np.array(np.unravel_index(np.flatnonzero(logits > -np.log(1 / score_thresh - 1)), logits.shape))
+        steps = np.array([-1, 0, 1])
+        rows = np.clip(cells[1, :, None, None] + steps[:, None], 0, logits.shape[1] - 1)
+        columns = np.clip(cells[2, :, None, None] + steps, 0, logits.shape[2] - 1)
+        peaks = cells[:, logits[tuple(cells)] == logits[cells[0, :, None, None], rows, columns].max((1, 2))]
+        index, row, column = peaks[:, np.argsort(-logits[tuple(peaks)], kind="stable")[:limit]]
+        _check_count(len(index))
+        classes, angles = self.map_table[:, index]
+        logit, x, y, turn = maps[:, index, row, column]
+        length, _, period = self.class_table[:, classes]
+        angle = (angles + turn * ANGLE_STEP) * (period > ANGLE_STEP)  # a round part has no angle
+        poses = np.column_stack([(column + 0.5 + x) * self.stride, (row + 0.5 + y) * self.stride, angle, length])
+        # Neighbouring maps see the same part. Their poses then agree, unlike those of two parts that nearly coincide.
+        keep = np.ones(len(poses), bool)
+        for start in range(0, len(poses), 256):
+            rest, better = slice(start, start + 256), slice(start + 256)
+            same = self.distances(poses[rest], poses[better], classes[better]) < SAME_POSE
+            keep[rest] = ~np.tril(same & (classes[rest, None] == classes[better]), start - 1).any(1)
+        return Proposals(poses, classes, 1 / (1 + np.exp(-logit))).select(keep)
+
+    def distances(self, poses: np.ndarray, others: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """(P, N), to ``others`` of these ``classes``. Up to 1, the head can still tell which part is meant."""
+        length, breadth, period = self.class_table[:, classes]
+        x, y, turn = (poses[:, None, axis] - others[:, axis] for axis in range(3))
+        along, across = along_and_across(x, y, others[:, 2])
+        across = across / np.maximum(0.25 * breadth, 0.08 * length)
+        return np.sqrt((along / (0.25 * length)) ** 2 + across**2 + (wrapped(turn, period) / 22) ** 2)
+
+
+def _check_count(proposals: int) -> None:
+    if proposals > MAX_PROPOSALS:
+        raise InputError(f"it has more places that look like a part than the limit of {MAX_PROPOSALS:,}")

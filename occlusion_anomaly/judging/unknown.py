@@ -1,0 +1,45 @@
+"""Objects that no part accounts for: foreign ones, loose fragments, and parts too deformed to match a class."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from ..structures import poses
+from ..structures.regions import Region, paste_mask
+from .candidates import Candidate
+
+# Shares of the smallest part's area.
+MIN_ALONE = 0.08  # below this, an object is a crumb
+MIN_AMONG_OTHERS = 0.6  # below this, it may be what shows of a part under others or beyond the frame
+SCORE = 0.25  # under that of any part that was found
+
+
+def unknown_objects(
+    foreground: np.ndarray, to_output: np.ndarray, parts: Sequence[Candidate], part_area: float, size: tuple[int, int]
+) -> list[Candidate]:
+    """``foreground`` is what `Finder.search` gives, and ``part_area`` is in its cells."""
+    height, width = foreground.shape[1:]
+    claimed, to_cells = np.zeros((height, width), np.uint8), np.linalg.inv(to_output)
+    for part in parts:
+        region = Region(part.region.x, part.region.y, part.region.pixels.view(np.uint8)).warped(to_cells)
+        own, there = region.overlap((0, 0, width, height))
+        claimed[there] |= region.pixels[own]
+    square = np.ones((3, 3), np.uint8)
+    left_over = (foreground[0] | foreground[1]) & (cv2.dilate(claimed, square) == 0)
+    if np.count_nonzero(left_over) < MIN_ALONE * part_area:
+        return []
+    crowded = np.pad(cv2.dilate(claimed, square, iterations=3)[1:-1, 1:-1], 1, constant_values=1) > 0
+    _, objects, stats, _ = cv2.connectedComponentsWithStats(left_over.view(np.uint8))
+    found = []
+    for index in 1 + np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= MIN_ALONE * part_area):
+        x, y, columns, rows, area = stats[index].tolist()
+        box = np.s_[y : y + rows, x : x + columns]
+        mask = objects[box] == index
+        foreign = np.count_nonzero(foreground[1][box] & mask) >= MIN_ALONE * part_area
+        if foreign or area >= MIN_AMONG_OTHERS * part_area or not (crowded[box] & mask).any():
+            soft = np.pad(mask, 1).astype(np.float32)
+            region = paste_mask(soft, to_output @ poses.translation(x - 1, y - 1), size)
+            found.append(Candidate(region, 0, SCORE, math.inf, poses.pose_of_mask(mask).angle, accepted=False))
+    return [candidate for candidate in found if candidate.region.area]

@@ -1,0 +1,155 @@
+"""Fit tiny models from random weights on generated parts."""
+
+import json
+import math
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+from conftest import OFFLINE, cli, iou, key_mask, photo, write_photos
+
+from occlusion_anomaly import InputError, Inspector, calibrate, fit
+from occlusion_anomaly.engine import fitting
+from occlusion_anomaly.engine.checkpoint import FitCheckpoint
+from occlusion_anomaly.engine.timed import Budget
+
+TINY = [*OFFLINE, "OCCLUSION_ANOMALY.SCENES.CROP_PIXELS", 4000, "OCCLUSION_ANOMALY.SCENES.SIZE", 160]
+TINY += ["OCCLUSION_ANOMALY.PASTE.COUNT", (1, 3), "OCCLUSION_ANOMALY.PROPOSALS.CHANNELS", 48]
+BLUE = (220, 120, 40)
+
+
+def tiny_fit(good, out, overrides=(), **options):
+    return fit(good, out, overrides=[*TINY, *overrides], precision="float", progress=False, **options)
+
+
+def cross_mask(angle=0, centre=(80, 80)):
+    mask = np.zeros((160, 160), np.uint8)
+    for size in ((70, 12), (12, 70)):
+        cv2.fillPoly(mask, [np.rint(cv2.boxPoints((centre, size, angle))).astype(np.int32)], 1)
+    return mask > 0
+
+
+def crossed_keys(index):
+    image = photo(key_mask(33 * index), seed=index)
+    image[key_mask(33 * index + 70, (85, 75))] = (35, 135, 190)
+    return image
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two types")
+    write_photos(folder / "good/key", 10)
+    for name in ("good/cross", "piles"):
+        (folder / name).mkdir()
+    for index in range(10):
+        cv2.imwrite(str(folder / f"good/cross/{index}.png"), photo(cross_mask(13 * index), BLUE, seed=index))
+    for index in range(14):
+        cv2.imwrite(str(folder / f"piles/{index}.png"), crossed_keys(index))
+    cv2.imwrite(str(folder / "good/key/empty.png"), photo(np.zeros((160, 160), bool)))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(data):
+    return tiny_fit(data / "good", data / "model", steps=400, piles=data / "piles")
+
+
+def test_a_tiny_model_learns_to_find_and_name_both_types(model):
+    inspector = Inspector(model)
+    for angle in (10, 100, 215):
+        for name, mask, colour in (("key", key_mask(angle), (40, 150, 210)), ("cross", cross_mask(angle), BLUE)):
+            part = inspector(photo(mask, colour)).parts[0]
+            assert part.category == name
+            assert iou(part.mask, mask) > 0.65
+
+
+def test_a_tiny_model_learns_that_a_broken_part_is_worse_than_a_covered_one(model):
+    inspector = Inspector(model)
+    broken = [inspector(photo(key_mask(angle, broken=True))).parts[0] for angle in range(0, 360, 45)]
+    covered = [part for index in range(20, 28) for part in inspector(crossed_keys(index)).parts[:2]]
+    assert [part.verdict for part in broken] == ["defective"] * 8
+    assert np.median([part.anomaly_score for part in covered]) < min(part.anomaly_score for part in broken) - 1
+
+
+def test_the_model_folder_says_how_it_was_made(model):
+    manifest, page = json.loads((model / "model.json").read_text()), (model / "fit.html").read_text()
+    assert manifest["categories"] == ["cross", "key"]
+    assert (manifest["calibration"]["source"], len(manifest["trained_piles"])) == ("real piles", 7)
+    assert list(manifest["training"]["left_out"]) == ["empty.png"]
+    assert all(text in page for text in ("20 more good parts", "empty.png again", "<polyline", "vouch only for"))
+    assert not list(model.parent.glob("model.*"))
+
+
+def test_calibrate_passes_over_the_piles_that_training_saw(model, data, tmp_path):
+    shutil.copytree(model, tmp_path / "model")
+    before = Inspector(model).manifest.calibration
+    after = calibrate(tmp_path / "model", data / "piles", false_reject=0.5)
+    assert after.parts == before.parts
+    assert Inspector(tmp_path / "model").runtime.rule.threshold == after.threshold < before.threshold
+
+
+def test_a_fit_that_is_cut_off_keeps_the_old_model_and_resumes_to_the_same_weights(good_keys, tmp_path, monkeypatch):
+    def files(name):
+        return {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
+
+    def save_and_stop(checkpoint, trainer, save=FitCheckpoint.save):
+        save(checkpoint, trainer)
+        if trainer.iter == 3:
+            raise KeyboardInterrupt
+
+    tiny_fit(good_keys, tmp_path / "model", steps=6, seed=4)
+    first = files("model")
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(FitCheckpoint, "save", save_and_stop)
+        with pytest.raises(KeyboardInterrupt):
+            tiny_fit(good_keys, tmp_path / "model", steps=6, seed=4, overwrite=True)
+    assert files("model") == first
+    with pytest.raises(InputError, match="other photos or options"):
+        tiny_fit(good_keys, tmp_path / "model", steps=6, seed=5, overwrite=True, resume=True)
+    tiny_fit(good_keys, tmp_path / "model", steps=6, seed=4, overwrite=True, resume=True)
+    assert files("model")["weights.safetensors"] == first["weights.safetensors"]
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def planned(seconds_per_step):
+    budget, step = Budget(600), 0
+    while budget.progress(step) < 1:
+        step += 1
+        budget.record(step, seconds_per_step(step))
+    return step, budget.spent
+
+
+def test_the_clock_decides_only_roughly_how_many_steps_are_taken():
+    runs = [planned(lambda _, speed=speed: speed) for speed in np.linspace(0.2, 0.21, 20)]
+    assert len({steps for steps, _ in runs}) <= 2
+    assert all(520 < seconds <= 600 for _, seconds in runs)
+    assert planned(lambda step: 0.2 if step < 1500 else 0.6)[1] < 660  # the machine becomes busy
+    assert planned(lambda _: 400)[0] == 2
+    assert Budget(math.inf, 10).progress(5) == 0.5
+
+
+def test_a_diverging_loss_is_one_clear_error(good_keys, tmp_path):
+    with pytest.raises(InputError, match="diverged at step"):
+        tiny_fit(good_keys, tmp_path / "model", ["SOLVER.BASE_LR", 1e30], steps=20)
+    assert not (tmp_path / "model").exists()
+
+
+WRONG_CALLS = {
+    "positive": ["--minutes", "nan"],
+    "such as 0.02": ["--false-reject", 2],
+    "no checkpoint": ["--resume"],
+    "no such weights": ["--weights", "gone"],
+    "not a safetensors": ["--weights", __file__],
+    "gone: No such": ["--piles", "gone"],
+    "bad config override": ["--set", "NO.KEY", 1],
+    "cannot be used": ["--device", "abacus"],
+}
+
+
+@pytest.mark.parametrize("cause", WRONG_CALLS)
+def test_a_wrong_call_is_one_line(good_keys, tmp_path, capsys, cause):
+    assert cli("fit", good_keys, "--out", tmp_path / "model", "--no-progress", *WRONG_CALLS[cause]) == 2
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,23 @@
+#!/usr/bin/env python
+"""Time a model beside YOLO26n-seg, PatchCore and R101-FPN, and time the commands. Needs the extra `baselines`."""
+
+import argparse
+from pathlib import Path
+
+from occlusion_anomaly.baselines.speed import benchmark_speed
+from occlusion_anomaly.cli import run_command
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path, metavar="MODEL")
+    parser.add_argument("data", type=Path, metavar="SET_DIR", help="laid out as datasets/README.md says")
+    parser.add_argument("--out", type=Path, default=Path("output/speed"))
+    parser.add_argument("--images", type=int, nargs="+", default=[1000], metavar="N", help="folder sizes to inspect")
+    args = parser.parse_args()
+    for table in benchmark_speed(args.model, args.data, args.out, args.images):
+        print(table, end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    raise SystemExit(run_command(main))
