@@ -2,13 +2,21 @@ ENV := .conda
 BIN := $(ENV)/bin
 CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true) $(MAMBA_EXE) $(CONDA_EXE))
 
-.PHONY: demo test lint env
+.PHONY: demo test test-plain lint env
 
 demo: env
 	$(BIN)/occlusion-anomaly demo
 
-test: lint
+test: lint test-plain
 	$(BIN)/python -m pytest
+
+# The built package judges the sample in an environment that has neither torch nor Detectron2.
+test-plain: env
+	rm -rf build
+	$(BIN)/python -m venv build/plain
+	build/plain/bin/python -m pip install --quiet .
+	! build/plain/bin/python -m pip show --quiet torch detectron2
+	cd build/plain && bin/occlusion-anomaly demo --no-progress
 
 lint: env
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ dependencies:
   - detectron2=0.6=cpu*
   - pytorch=2.10=cpu_mkl*
   - torchvision=0.25=cpu*
-  - numpy=2.5
+  - numpy=2.4
   - pillow=12.3
   - pycocotools=2.0.11
   - matplotlib-base=3.10
@@ -16,8 +16,12 @@ dependencies:
   - pip
   - pip:
       - huggingface_hub==2.9.0
+      - nncf==3.4.0
+      - onnx==1.24.0
       - opencv-python-headless==5.1.0.95
+      - openvino==2026.5.1
       - safetensors==0.8.0
       - mypy==2.5.0
+      - onnxruntime==1.32.0
       - pytest==9.2.0
       - ruff==0.17.8

@@ -25,7 +25,9 @@ setup(
     install_requires=[
         "huggingface_hub>=0.23",
         "matplotlib>=3.6",
+        "nncf>=3.0",
         "numpy>=1.24",
+        "onnx>=1.17",
         "opencv-python-headless>=4.8",
         "openvino>=2025.1",
         "pillow>=10.1",
@@ -36,7 +38,6 @@ setup(
         "tqdm>=4.60",
     ],
     extras_require={
-        "train": ["nncf>=3.0", "onnx>=1.17", "onnxruntime>=1.21"],
         "baselines": ["ultralytics>=8.4,<8.5"],
         "patchcore": ["anomalib>=2.0"],
     },

@@ -169,8 +169,7 @@ def run_command(run: Callable[[], int | None]) -> int:
         print(f"error: {error}", file=sys.stderr)
         return EXIT_WRONG_CALL
     except ModuleNotFoundError as error:
-        fix = "install PyTorch and Detectron2, then occlusion-anomaly[train]"
-        print(f"error: this command needs {error.name}; {fix}", file=sys.stderr)
+        print(f"error: this command needs {error.name}, which is not installed; see the README", file=sys.stderr)
         return EXIT_WRONG_CALL
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

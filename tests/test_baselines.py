@@ -6,7 +6,7 @@ from conftest import OFFLINE
 
 from occlusion_anomaly.baselines.paper import reproduce
 
-SMALL = [*OFFLINE, "OCCLUSION_ANOMALY.SCENES.CROP_PIXELS", 2000, "OCCLUSION_ANOMALY.SCENES.SIZE", 96]
+SMALL = [*OFFLINE, "OCCLUSION_ANOMALY.SCENES.CROP_PIXELS", 2000, "OCCLUSION_ANOMALY.SCENES.SIZE", 128]
 
 
 @pytest.mark.parametrize("row", ["default", "yolov2_no", "yolov3_no"])

@@ -21,7 +21,7 @@ class Cutout:
     defective: bool = False
     #: Where made-up damage lies, in the same box: 0 nowhere, FAR or NEAR. None if there is none or it is unknown.
     defect: np.ndarray | None = None
-    reason: int = -1  #: of made-up damage, as an index into REASONS
+    reason: int = -1  #: of one made-up defect, as an index into REASONS
 
 
 FOREIGN = -1  # the category of an object that is no part

@@ -274,23 +274,39 @@ KINDS: dict[Callable[[Blank], Damaged], tuple[float, Reason]] = {
 }
 
 
+SMALL_KINDS = (shave, limb, dent, burr, scratch, scuff, scuff, swap)
+SMALL = 0.04  # of the part's area
+
+
+def _draw_kind() -> Callable[[Blank], Damaged]:
+    return list(KINDS)[np.random.choice(len(KINDS), p=[share for share, _ in KINDS.values()])]
+
+
 def damage(cutout: Cutout, kind: Callable[[Blank], Damaged] | None = None) -> Cutout:
-    """A damaged copy with its defect marked, or the cut-out itself if no attempt left a mark that shows."""
+    """A damaged copy with its defect marked, or the cut-out itself if no attempt left a mark that shows.
+
+    Small defects are the slowest to learn, so unless ``kind`` is given they often come several to a part.
+    """
     if np.count_nonzero(cutout.region.pixels[..., 3] > 127) < 4 * MIN_DEFECT_PIXELS:
         return cutout
     blank = Blank(cutout)
     for _ in range(5):
-        drawn = kind or list(KINDS)[np.random.choice(len(KINDS), p=[share for share, _ in KINDS.values()])]
+        drawn = kind or _draw_kind()
         pixels, changed = drawn(blank)
         left = pixels[..., 3] > 127
-        if changed.sum() < MIN_DEFECT_PIXELS or left.sum() < 0.25 * len(blank.points):
-            continue
-        marked = cv2.dilate(changed.astype(np.uint8), np.ones((3, 3), np.uint8))
-        defect = marked * np.where(_distance_to(left) < 0.04 * cutout.length, np.uint8(NEAR), np.uint8(FAR))
-        rows, columns = box_around(pixels[..., 3] | defect)
-        x, y = cutout.region.x - blank.pad + columns.start, cutout.region.y - blank.pad + rows.start
-        region = Region(x, y, pixels[rows, columns].copy())
-        bent = drawn is limb and (left & ~blank.mask).any()
-        reason = REASONS.index("shape" if bent else KINDS[drawn][1])
-        return replace(cutout, region=region, defective=True, defect=defect[rows, columns].copy(), reason=reason)
-    return cutout
+        if changed.sum() >= MIN_DEFECT_PIXELS and left.sum() >= 0.25 * len(blank.points):
+            break
+    else:
+        return cutout
+    reason = REASONS.index("shape" if drawn is limb and (left & ~blank.mask).any() else KINDS[drawn][1])
+    for _ in range(pick((0, 2, 3)) if kind is None and changed.sum() < SMALL * len(blank.points) else 0):
+        blank.pixels, blank.mask = pixels, pixels[..., 3] > 127
+        further, more = pick(SMALL_KINDS)(blank)
+        if MIN_DEFECT_PIXELS <= more.sum() < SMALL * len(blank.points):
+            pixels, changed, reason = further, changed | more, -1
+    marked = cv2.dilate(changed.astype(np.uint8), np.ones((3, 3), np.uint8))
+    defect = marked * np.where(_distance_to(left) < 0.04 * cutout.length, np.uint8(NEAR), np.uint8(FAR))
+    rows, columns = box_around(pixels[..., 3] | defect)
+    x, y = cutout.region.x - blank.pad + columns.start, cutout.region.y - blank.pad + rows.start
+    region = Region(x, y, pixels[rows, columns].copy())
+    return replace(cutout, region=region, defective=True, defect=defect[rows, columns].copy(), reason=reason)

@@ -5,11 +5,13 @@ import numpy as np
 
 from ..structures.regions import Region
 from .cutouts import FOREIGN, Cutout
-from .sampling import log_uniform, pick, smooth_noise
+from .sampling import either_sign, log_uniform, pick, smooth_noise
 
 
 def foreign_object(part: Cutout) -> Cutout:
-    """A union of rods, discs and shards up to ``part``'s length, in its material or in any other."""
+    """A chip of ``part``, or a union of rods, discs and shards up to its length, in its material or in any other."""
+    if np.random.rand() < 0.2:
+        return _chip(part)
     side = max(16, int(part.length * log_uniform(0.25, 1.0)))
     alpha, flatness = np.zeros((side, side), np.uint8), log_uniform(0.15, 1)
     for _ in range(pick((1, 1, 2, 3))):
@@ -31,6 +33,14 @@ def foreign_object(part: Cutout) -> Cutout:
     colours = (first * (1 - blend) + second * blend) * (light + ribs)[..., None]
     pixels = np.dstack([np.clip(colours, 0, 255).astype(np.uint8), alpha])
     return Cutout(Region(-side // 2, -side // 2, pixels), side, FOREIGN, np.random.uniform(0, 360))
+
+
+def _chip(part: Cutout) -> Cutout:
+    """Too little of it to be found as a part."""
+    pixels = part.region.pixels.copy()
+    along = np.arange(pixels.shape[1]) * either_sign() + np.arange(len(pixels))[:, None] * np.random.normal(0, 0.4)
+    pixels[along < np.quantile(along[pixels[..., 3] > 127], np.random.uniform(0.8, 0.95)), 3] = 0
+    return Cutout(Region(part.region.x, part.region.y, pixels), part.length, FOREIGN, part.photo_angle)
 
 
 def _any_colour() -> np.ndarray:

@@ -28,13 +28,14 @@ class Layer:
     reason: int = -1  #: see Cutout.reason
 
 
-def foreign_mask(size: tuple[int, int], pasted: Sequence[Layer]) -> torch.Tensor:
-    """(H, W) bool: where foreign objects show."""
-    mask = np.zeros(size[::-1], bool)
+def foreground_masks(size: tuple[int, int], pasted: Sequence[Layer]) -> torch.Tensor:
+    """(2, H, W) bool: where any object shows, and where a foreign one does."""
+    masks = np.zeros((2, *size[::-1]), bool)
     for layer in pasted:
         own, there = layer.whole.overlap((0, 0, *size))
-        mask[there][layer.whole.pixels[own]] = layer.category_id == FOREIGN
-    return torch.from_numpy(mask)
+        masks[0][there] |= layer.whole.pixels[own]
+        masks[1][there][layer.whole.pixels[own]] = layer.category_id == FOREIGN
+    return torch.from_numpy(masks)
 
 
 def to_instances(size: tuple[int, int], pasted: Sequence[Layer], photographed: Sequence[Layer] = ()) -> Instances:

@@ -66,7 +66,7 @@ class Paste(T.Transform):
 
 def _cast(canvas: np.ndarray, alpha: Region, shadow: Shadow) -> None:
     pad, shrink = int(2.5 * shadow.blur) + 1, max(1.0, shadow.blur / 2)
-    padded = np.pad(alpha.pixels, pad)
+    padded = cv2.copyMakeBorder(alpha.pixels, pad, pad, pad, pad, cv2.BORDER_CONSTANT)
     small = cv2.resize(padded, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
     shade = cv2.resize(cv2.GaussianBlur(small, (0, 0), shadow.blur / shrink), padded.shape[::-1])
     light = cv2.convertScaleAbs(shade, alpha=-shadow.darkness, beta=255)

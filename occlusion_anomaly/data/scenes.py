@@ -10,7 +10,7 @@ from detectron2.config import CfgNode, configurable
 
 from .annotations import Record
 from .floors import draw_floor
-from .layers import Layer, foreign_mask, to_instances
+from .layers import Layer, foreground_masks, to_instances
 from .library import PartLibrary
 from .paste import RandomPaste
 
@@ -59,7 +59,7 @@ class SceneMapper:
             "height": self.size,
             "width": self.size,
             "instances": to_instances((self.size, self.size), pasted, photographed),
-            "foreign_mask": foreign_mask((self.size, self.size), pasted),
+            "foreground": foreground_masks((self.size, self.size), pasted),
         }
 
 

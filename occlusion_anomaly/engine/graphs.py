@@ -1,6 +1,7 @@
 """The default model's two networks as ONNX graphs, in float32 or quantised to int8."""
 
 import logging
+import os
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -73,6 +74,7 @@ def float_graphs(model: OcclusionAnomalyRCNN, feeds: tuple[Feeds, Feeds]) -> lis
 def quantised(graph: bytes, feeds: Feeds) -> bytes:
     """Weights get 7 bits, so that a CPU without VNNI, whose sums would overflow, gives the same result."""
     block_telemetry()
+    os.environ.setdefault("NNCF_CI", "1")  # keeps it off where the caller has imported OpenVINO first
     import nncf
     import onnx
 

@@ -22,7 +22,7 @@ SAME_POSE = 0.45  # proposals closer than this, by `Finder.distances`, are one
 MAX_PROPOSALS = 20_000
 FILL = (116, 116, 116)  # beyond the frame: about zero once it is normalised
 
-#: (h, w, 3) uint8 -> maps (4, M, h / 8, w / 8), and the logits (2, h / 2, w / 2) of "a part" and "a foreign object".
+#: (h, w, 3) uint8 -> maps (4, M, h / 8, w / 8), and the logits (2, h / 2, w / 2) of "any object" and "a foreign one".
 #: The maps are the objectness logit, the offsets to x and y in cells, and the offset to the angle in steps.
 FinderNetwork = Callable[[np.ndarray], Sequence[np.ndarray]]
 
@@ -78,7 +78,7 @@ class Finder:
         return cv2.resize(padded, None, fx=1 / self.downscale, fy=1 / self.downscale, interpolation=cv2.INTER_AREA)
 
     def search(self, network: FinderNetwork, image: np.ndarray) -> tuple[Proposals, np.ndarray]:
-        """An image's proposals, and where (2, h / 2, w / 2, bool) it shows parts and foreign objects."""
+        """An image's proposals, and where (2, h / 2, w / 2, bool) it shows any object and a foreign one."""
         small = self.shrink(image)
         height, width = small.shape[:2]
         margin = DIVISOR * int(np.ceil(0.75 * max(self.lengths) / self.downscale / DIVISOR))

@@ -27,7 +27,7 @@ def unknown_objects(
         own, there = region.overlap((0, 0, width, height))
         claimed[there] |= region.pixels[own]
     square = np.ones((3, 3), np.uint8)
-    left_over = (foreground[0] | foreground[1]) & (cv2.dilate(claimed, square) == 0)
+    left_over = foreground[0] & (cv2.dilate(claimed, square) == 0)
     if np.count_nonzero(left_over) < MIN_ALONE * part_area:
         return []
     crowded = np.pad(cv2.dilate(claimed, square, iterations=3)[1:-1, 1:-1], 1, constant_values=1) > 0

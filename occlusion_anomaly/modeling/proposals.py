@@ -97,9 +97,11 @@ class OrientedProposalGenerator(nn.Module):
         return samples, losses
 
     def _foreground_loss(self, logits: Tensor, sample: dict[str, Any]) -> Tensor:
-        parts = sample["instances"].gt_masks.tensor.any(0)
-        masks = torch.stack([parts, sample.get("foreign_mask", torch.zeros_like(parts))]).to(logits.device)
-        wanted = F.avg_pool2d(masks.float(), FOREGROUND_CELL * self.finder.downscale, ceil_mode=True)
+        masks = sample.get("foreground")
+        if masks is None:
+            parts = sample["instances"].gt_masks.tensor.any(0)
+            masks = torch.stack([parts, torch.zeros_like(parts)])
+        wanted = F.avg_pool2d(masks.to(logits.device).float(), FOREGROUND_CELL * self.finder.downscale, ceil_mode=True)
         return 4 * F.binary_cross_entropy_with_logits(logits[:, : wanted.shape[1], : wanted.shape[2]], wanted)
 
     def _pose_losses(self, maps: Tensor, target: Instances) -> tuple[Tensor, Tensor]:

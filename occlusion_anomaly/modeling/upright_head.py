@@ -24,7 +24,7 @@ from ..structures.regions import Region
 from .anomaly_head import ANOMALY_HEAD_REGISTRY, AnomalyHead
 from .layers import Normalise
 from .masks import paste_box_masks
-from .upright_network import CropOutputs, UprightNetwork
+from .upright_network import CropOutputs, UprightNetwork, worst
 from .weights import timm_weights
 
 LOSSES = ("loss_part", "loss_part_masks", "loss_defect_map", "loss_anomaly", "loss_reason")
@@ -166,7 +166,11 @@ def _part_losses(outputs: CropOutputs, wanted: Tensor, labels: dict[str, Tensor]
 
     defective = labels["gt_defective"]
     clear = ~defective | (labels["gt_defect_shown"] >= MIN_DEFECT_SHOWN)
-    verdicts = F.binary_cross_entropy_with_logits(outputs.anomaly_scores, defective.float(), reduction="none")
+    # A defect must be called where it is. Else a guess at one fixed place would pay, and drown faint evidence.
+    elsewhere = (F.max_pool2d(defect, 3, 1, 1) == 0) & (defective & labels["gt_defect_located"])[:, None, None]
+    scores = worst(outputs.defects - 20 * elsewhere)
+    clear &= ~elsewhere.flatten(1).all(1)  # its defect is beyond the crop
+    verdicts = F.binary_cross_entropy_with_logits(scores, defective.float(), reduction="none")
     reasons = F.cross_entropy(outputs.reasons, labels["gt_reasons"], reduction="none", ignore_index=-1)
     exact = ~labels["gt_model_labelled"][:, None]
     terms = (

@@ -16,6 +16,11 @@ from .layers import Normalise, Predictor, TopDown, conv_block
 WORST_CELLS = 4
 
 
+def worst(defects: Tensor) -> Tensor:
+    """(N,): the mean of each defect map's highest logits."""
+    return defects.flatten(1).topk(WORST_CELLS).values.mean(1)
+
+
 class CropOutputs(NamedTuple):
     """All are logits."""
 
@@ -26,7 +31,7 @@ class CropOutputs(NamedTuple):
 
     @property
     def anomaly_scores(self) -> Tensor:
-        return self.defects.flatten(1).topk(WORST_CELLS).values.mean(1)
+        return worst(self.defects)
 
     def for_examiner(self) -> tuple[Tensor, ...]:
         """As ``judging.examiner.HeadNetwork`` lists them."""
@@ -74,6 +79,6 @@ class UprightNetwork(nn.Module):
         summary = self.summary(torch.cat([coarse.mean((2, 3)), coarse.amax((2, 3))], 1))
         coarse = coarse + self.broadcast(summary)[..., None, None]
         maps = self.predictor(self.to_quarter(self.to_eighth(coarse, eighth), quarter))
-        worst = maps[:, 8:9].detach().flatten(2).softmax(2)  # the reason is that of the worst cells
-        classes, reasons = self.classifier(summary[..., None, None]).flatten(1), (maps[:, 9:].flatten(2) * worst).sum(2)
+        weights = maps[:, 8:9].detach().flatten(2).softmax(2)  # the reason is that of the worst cells
+        classes, reasons = self.classifier(summary[..., None, None]).flatten(1), (maps[:, 9:].flatten(2) * weights).sum(2)
         return CropOutputs(classes, F.pixel_shuffle(maps[:, :8], 2), maps[:, 8], reasons)
