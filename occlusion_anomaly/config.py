@@ -1,10 +1,12 @@
 """The plugin's config keys, all under ``cfg.OCCLUSION_ANOMALY``, and the configs that ship with it."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import yaml
+from detectron2 import modeling
 from detectron2.config import CfgNode, get_cfg
 from detectron2.utils.file_io import PathManager
 from iopath.common.file_io import g_pathmgr
@@ -20,7 +22,7 @@ g_pathmgr.set_logging(False)
 
 def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     """Add the plugin's keys to a Detectron2 config and register its modules."""
-    from . import modeling  # noqa: F401  (the imports fill Detectron2's registries and catalogs)
+    from . import modeling as _  # noqa: F401  (the imports fill Detectron2's registries and catalogs)
     from .data import datasets  # noqa: F401
 
     node = cfg.OCCLUSION_ANOMALY = CfgNode()
@@ -152,7 +154,24 @@ def load_config(path: str | Path, overrides: Sequence[Any] = (), *, with_bases: 
         cfg.merge_from_list(list(overrides))
     except (ValueError, AssertionError) as error:
         raise InputError(f"bad config override: {error}") from None
+    for key, choices in _choices().items():
+        if (value := attrgetter(key)(cfg)) not in choices:
+            raise FileError(path, f"{key} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return cfg
+
+
+def _choices() -> dict[str, list[str]]:
+    """Detectron2 would take any other format for BGR, and end in a traceback at any other name."""
+    from .modeling import ANOMALY_HEAD_REGISTRY
+
+    return {
+        "INPUT.FORMAT": ["BGR", "RGB"],
+        "MODEL.META_ARCHITECTURE": list(dict(modeling.META_ARCH_REGISTRY)),
+        "MODEL.BACKBONE.NAME": list(dict(modeling.BACKBONE_REGISTRY)),
+        "MODEL.PROPOSAL_GENERATOR.NAME": list(dict(modeling.PROPOSAL_GENERATOR_REGISTRY)),
+        "MODEL.ROI_HEADS.NAME": ["", *dict(modeling.ROI_HEADS_REGISTRY)],
+        "OCCLUSION_ANOMALY.HEAD.NAME": list(dict(ANOMALY_HEAD_REGISTRY)),
+    }
 
 
 def dump_config(cfg: CfgNode) -> str:

@@ -57,6 +57,8 @@ BROKEN = {
     "0.png is 160x160, but its labels say 100x160": lambda c: c["images"][0].update(width=100),
     "mask of size": lambda c: c["annotations"][0]["segmentation"].update(size=[80, 320]),
     "do not add up": lambda c: c["annotations"][0]["segmentation"].update(counts="0oooo0"),
+    "nan in place": lambda c: c["annotations"][0].update(visible_fraction=float("nan")),
+    "too long": lambda c: c["images"][0].update(file_name="x" * 5000),
     "same id": lambda c: c["categories"].append({"id": 3, "name": "other"}),
     "true or false": lambda c: c["annotations"][0].update(defective="no"),
     "not a COCO file": lambda c: c.pop("images"),

@@ -167,12 +167,12 @@ def test_crossing_parts_both_stay_and_duplicates_go():
     assert [each.score for each in distinct(found, 0.5)] == [0.9, 0.8]
 
 
-@pytest.mark.parametrize("kind", ["oriented", "unclassified", "upright on stock"])
+@pytest.mark.parametrize("kind", ["oriented", "oriented, with false proposals", "unclassified", "upright on stock"])
 @pytest.mark.parametrize("empty", [False, True])
 def test_every_weight_gets_a_gradient(instant_cfg, kind, empty):
     sample = RotatePasteMapper(instant_cfg)(dataset_records(instant_cfg.DATASETS.TRAIN)[0])
     cfg = instant_cfg
-    if kind == "oriented":
+    if kind.startswith("oriented"):
         cfg = load_config(config_file(DEFAULT_CONFIG), [*OFFLINE, *PARTS])
         sample["instances"].gt_classes[:] = 0
     elif kind == "upright on stock":
@@ -180,6 +180,8 @@ def test_every_weight_gets_a_gradient(instant_cfg, kind, empty):
     if empty:
         sample["instances"] = to_instances((128, 128), [])
     model = build_model(cfg)
+    if "false proposals" in kind:
+        model.proposal_generator.predictor.bias.data += 1
     with EventStorage():
         sum(model([sample]).values()).backward()
     assert all(each.grad.isfinite().all() for each in model.parameters() if each.requires_grad)
@@ -209,3 +211,9 @@ def test_a_saved_config_reads_back_and_runs_no_code(tmp_path):
     with pytest.raises(InputError, match="not a valid config"):
         load_config(tmp_path / "config.yaml")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("key", ["INPUT.FORMAT", "MODEL.BACKBONE.NAME", "OCCLUSION_ANOMALY.HEAD.NAME"])
+def test_a_misspelt_name_is_refused_with_the_choices(key):
+    with pytest.raises(InputError, match=f"{key} must be one of .* not 'rgb'"):
+        load_config(config_file(DEFAULT_CONFIG), [key, "rgb"])

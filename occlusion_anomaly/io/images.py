@@ -124,7 +124,10 @@ def _white(pixels: np.ndarray) -> int:
 
 def resize(image: np.ndarray, scale: float) -> np.ndarray:
     size = max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale))
-    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
+    # Halving, then one linear step, is several times as fast as OpenCV's area method and hardly aliases.
+    while image.shape[1] >= 2 * size[0] and image.shape[0] >= 2 * size[1]:
+        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
+    return cv2.resize(image, size)
 
 
 def encode_jpeg(image: np.ndarray) -> bytes:

@@ -63,7 +63,7 @@ def _from_labelme(folder: Path, files: list[Path]) -> dict[str, Any]:
                 labels.append({"id": len(labels) + 1, "image_id": number, **own})
         except KeyError as error:
             raise FileError(path, f"an entry lacks the key {error}") from None
-        except (ValueError, TypeError, AttributeError, OverflowError, cv2.error) as error:
+        except (ValueError, TypeError, AttributeError, OverflowError, OSError, cv2.error) as error:
             raise FileError(path, str(error)) from None
     return _coco(images, labels, sorted({label["name"] for label in labels}))
 

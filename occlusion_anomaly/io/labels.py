@@ -1,5 +1,6 @@
 """Read labels into Detectron2's dataset format, refusing what it would silently misread."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
@@ -60,7 +61,7 @@ def load_labels(
         return _convert(coco, [image_root] if image_root else [*near, cvat])
     except KeyError as error:
         raise FileError(path, f"an entry lacks the key {error}") from None
-    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError, OSError) as error:
         raise FileError(path, str(error)) from None
 
 
@@ -142,24 +143,30 @@ def is_defective(label: dict[str, Any]) -> bool:
     return bool(defective)
 
 
+def _number(value: Any) -> float:
+    if not math.isfinite(number := float(value)):
+        raise ValueError(f"has {value} in place of a number")
+    return number
+
+
 def _annotation(label: dict[str, Any], category_id: int, width: int, height: int) -> dict[str, Any]:
     rle = to_rle(label.get("segmentation"), width, height)
     annotation: dict[str, Any] = {
         "category_id": category_id,
         "segmentation": rle,
-        "bbox": [float(number) for number in label.get("bbox") or coco_mask.toBbox(rle)],
+        "bbox": [_number(number) for number in label.get("bbox") or coco_mask.toBbox(rle)],
         "bbox_mode": 1,  # BoxMode.XYWH_ABS
-        "area": float(label.get("area") or coco_mask.area(rle)),
+        "area": _number(label.get("area") or coco_mask.area(rle)),
         # CVAT, known by its attributes, calls every painted mask a crowd.
         "iscrowd": int(int(label.get("iscrowd") or 0) and "occluded" not in (label.get("attributes") or {})),
         "defective": is_defective(label),
-        "defect": label.get("defect"),
+        "defect": str(label["defect"]) if label.get("defect") else None,
     }
     if len(annotation["bbox"]) != 4:
         raise ValueError("has a bbox that is not x, y, width, height")
     for key in ("visible_fraction", "defect_visible"):
         if label.get(key) is not None:
-            annotation[key] = float(label[key])
+            annotation[key] = _number(label[key])
     if label.get("amodal_segmentation"):
         annotation["amodal_segmentation"] = to_rle(label["amodal_segmentation"], width, height)
     return annotation

@@ -116,12 +116,29 @@ class Finder:
         angle = (angles + turn * ANGLE_STEP) * (period > ANGLE_STEP)  # a round part has no angle
         poses = np.column_stack([(column + 0.5 + x) * self.stride, (row + 0.5 + y) * self.stride, angle, length])
         # Neighbouring maps see the same part. Their poses then agree, unlike those of two parts that nearly coincide.
-        keep = np.ones(len(poses), bool)
-        for start in range(0, len(poses), 256):
-            rest, better = slice(start, start + 256), slice(start + 256)
-            same = self.distances(poses[rest], poses[better], classes[better]) < SAME_POSE
-            keep[rest] = ~np.tril(same & (classes[rest, None] == classes[better]), start - 1).any(1)
-        return Proposals(poses, classes, 1 / (1 + np.exp(-logit))).select(keep)
+        proposals = Proposals(poses, classes, 1 / (1 + np.exp(-logit)))
+        return proposals.select(self.unrivalled(proposals, SAME_POSE))
+
+    def unrivalled(self, proposals: Proposals, distance: float) -> np.ndarray:
+        """(P,) bool: no better proposal of its class is within ``distance``."""
+        poses, classes, scores = proposals
+        keep, order = np.ones(len(poses), bool), np.argsort(poses[:, 0])
+        for start in range(0, len(poses), 128):  # in strips, so that time follows the number of parts
+            own = order[start : start + 128]
+            low, high = poses[own[[0, -1]], 0] + distance * max(self.lengths) * np.array([-0.25, 0.25])
+            near = np.flatnonzero((poses[:, 0] >= low) & (poses[:, 0] <= high))
+            rival = (classes[own, None] == classes[near]) & (scores[own, None] < scores[near])
+            keep[own] = ~(rival & (self.distances(poses[own], poses[near], classes[near]) < distance)).any(1)
+        return keep
+
+    def area_within(self, proposals: Proposals, cells: np.ndarray) -> np.ndarray:
+        """(P,): how much of ``cells``, a bool map like the foreground, each one's box holds, in its class's areas."""
+        length, width, _ = self.class_table[:, proposals.classes]
+        along, across = (np.mgrid[0.5:24, 0.5:8].reshape(2, -1).T / (24, 8) - 0.5).T
+        offsets = along_and_across(along * length[:, None], across * width[:, None], -proposals.poses[:, 2:3])
+        x, y = ((proposals.poses.T[:2, :, None] + offsets) // (FOREGROUND_CELL * self.downscale)).astype(int)
+        inside = (x >= 0) & (y >= 0) & (x < cells.shape[1]) & (y < cells.shape[0])
+        return (cells[y * inside, x * inside] & inside).mean(1) * length * width / np.take(self.areas, proposals.classes)
 
     def distances(self, poses: np.ndarray, others: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """(P, N), to ``others`` of these ``classes``. Up to 1, the head can still tell which part is meant."""

@@ -12,9 +12,11 @@ from .candidates import Candidate, distinct
 from .examiner import Examiner, HeadNetwork
 from .finder import FOREGROUND_CELL, Finder, FinderNetwork
 from .fragments import join_fragments
-from .unknown import unknown_objects
+from .unknown import claimed_cells, unknown_objects
 
 MAX_NETWORK_PIXELS = 100_000_000
+SURE, ROUNDS = 0.3, 3
+MIN_UNEXPLAINED = 0.12  # of a part's area
 
 
 def at_network_scale(image: np.ndarray, scale: float, size: tuple[int, int]) -> np.ndarray:
@@ -43,8 +45,18 @@ class Pipeline:
     ) -> list[Candidate]:
         """``image`` is at the network's scale, and ``size`` is the (width, height) that the candidates are for."""
         proposals, foreground = self.finder.search(finder, image)
-        parts = distinct(self.examiner.candidates(head, image, proposals, size), self.mask_nms_thresh)
-        parts = join_fragments(parts, self.finder, size[0] / image.shape[1])
-        cell = FOREGROUND_CELL * self.finder.downscale
-        to_output = poses.scaling(cell * size[0] / image.shape[1], cell * size[1] / image.shape[0])
-        return parts + unknown_objects(foreground, to_output, parts, min(self.finder.areas) / cell**2, size)
+        cell, zoom = FOREGROUND_CELL * self.finder.downscale, np.divide(size, image.shape[1::-1])
+        to_output = poses.scaling(*(cell * zoom))
+        found: list[Candidate] = []
+        wanted = proposals.scores >= SURE
+        # The head is most of the cost, so it sees a doubtful proposal only if that lies on something unexplained.
+        for _ in range(ROUNDS):
+            wanted[wanted] = self.finder.unrivalled(proposals.select(wanted), 1)
+            found += self.examiner.candidates(head, image, proposals.select(wanted), size)
+            parts, proposals = distinct(found, self.mask_nms_thresh), proposals.select(~wanted)
+            claimed = claimed_cells(parts, to_output, foreground.shape[1:])
+            wanted = self.finder.area_within(proposals, foreground[0] & (claimed == 0)) >= MIN_UNEXPLAINED
+            if not wanted.any():
+                break
+        unknown = unknown_objects(foreground, claimed, to_output, min(self.finder.areas) / cell**2, size)
+        return join_fragments(parts, self.finder, float(zoom[0])) + unknown

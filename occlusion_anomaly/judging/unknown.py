@@ -16,21 +16,24 @@ MIN_AMONG_OTHERS = 0.6  # below this, it may be what shows of a part under other
 SCORE = 0.25  # under that of any part that was found
 
 
-def unknown_objects(
-    foreground: np.ndarray, to_output: np.ndarray, parts: Sequence[Candidate], part_area: float, size: tuple[int, int]
-) -> list[Candidate]:
-    """``foreground`` is what `Finder.search` gives, and ``part_area`` is in its cells."""
-    height, width = foreground.shape[1:]
-    claimed, to_cells = np.zeros((height, width), np.uint8), np.linalg.inv(to_output)
+def claimed_cells(parts: Sequence[Candidate], to_output: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """uint8 on the foreground's grid: 1 on and beside the parts' masks."""
+    claimed, to_cells = np.zeros(shape, np.uint8), np.linalg.inv(to_output)
     for part in parts:
         region = Region(part.region.x, part.region.y, part.region.pixels.view(np.uint8)).warped(to_cells)
-        own, there = region.overlap((0, 0, width, height))
+        own, there = region.overlap((0, 0, shape[1], shape[0]))
         claimed[there] |= region.pixels[own]
-    square = np.ones((3, 3), np.uint8)
-    left_over = foreground[0] & (cv2.dilate(claimed, square) == 0)
+    return cv2.dilate(claimed, np.ones((3, 3), np.uint8))
+
+
+def unknown_objects(
+    foreground: np.ndarray, claimed: np.ndarray, to_output: np.ndarray, part_area: float, size: tuple[int, int]
+) -> list[Candidate]:
+    """``foreground`` is what `Finder.search` gives, and ``part_area`` is in its cells."""
+    left_over = foreground[0] & (claimed == 0)
     if np.count_nonzero(left_over) < MIN_ALONE * part_area:
         return []
-    crowded = np.pad(cv2.dilate(claimed, square, iterations=3)[1:-1, 1:-1], 1, constant_values=1) > 0
+    crowded = cv2.dilate(claimed, np.ones((5, 5), np.uint8), borderType=cv2.BORDER_CONSTANT, borderValue=(1,)) > 0
     _, objects, stats, _ = cv2.connectedComponentsWithStats(left_over.view(np.uint8))
     found = []
     for index in 1 + np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= MIN_ALONE * part_area):

@@ -14,5 +14,6 @@ def paste_box_masks(detections: Instances, size: tuple[int, int]) -> list[Region
     regions = []
     for mask, (left, top, right, bottom) in zip(masks, detections.pred_boxes.tensor.tolist(), strict=True):
         to_box = poses.translation(left, top) @ poses.scaling((right - left) / len(mask), (bottom - top) / len(mask))
-        regions.append(paste_mask(mask, to_output @ to_box, size))
+        peak = mask.max()  # an object that was found must not vanish because its mask is unsure, as thin ones are
+        regions.append(paste_mask(mask if peak > 0.6 else mask / (peak + 1e-9), to_output @ to_box, size))
     return regions

@@ -29,7 +29,7 @@ SHUFFLE = CELL // FOREGROUND_CELL
 class OrientedProposalGenerator(nn.Module):
     """Gives the maps that ``judging.finder`` reads, from the backbone's res3 and res4."""
 
-    voter_places: Tensor  # (2, M * voters, 1, 1): x and y from a part's centre, in cells
+    voter_places: Tensor  # (M * voters, 1, 1, 2): x and y from a part's centre, in cells
 
     @configurable
     def __init__(self, *, input_shape: dict[str, ShapeSpec], finder: Finder, channels: int = 96) -> None:
@@ -39,7 +39,7 @@ class OrientedProposalGenerator(nn.Module):
         self.finder = finder
         classes, angles = finder.map_table
         reach = finder.class_table[0, classes, None] * np.array(VOTERS) / finder.stride
-        places = np.reshape(along_and_across(reach, 0 * reach, -angles[:, None]), (2, -1, 1, 1))
+        places = np.dstack(along_and_across(reach, 0 * reach, -angles[:, None])).reshape(-1, 1, 1, 2)
         self.register_buffer("voter_places", torch.tensor(places, dtype=torch.float32), persistent=False)
         self.context = conv_block(input_shape["res4"].channels, channels, dilation=2)
         self.top_down = TopDown(channels, input_shape["res3"].channels, channels)
@@ -66,11 +66,12 @@ class OrientedProposalGenerator(nn.Module):
         being covered or broken off.
         """
         batch, _, height, width = votes.shape
-        x, y = self.voter_places
         rows, columns = (torch.arange(size, device=votes.device) + 0.5 for size in (height, width))
-        grid = torch.broadcast_tensors((columns + x) * (2 / width) - 1, (rows[:, None] + y) * (2 / height) - 1)
+        cells = torch.stack(torch.broadcast_tensors(columns, rows[:, None]), 2)
+        gain = 2 / (cells[-1, -1] + 0.5)
+        grid = (cells * gain - 1) + self.voter_places * gain
         by_voter = votes.reshape(batch, -1, 4, height, width).transpose(0, 1).reshape(-1, batch * 4, height, width)
-        shifted = F.grid_sample(by_voter, torch.stack(grid, 3), align_corners=False)
+        shifted = F.grid_sample(by_voter, grid, align_corners=False)
         total = shifted.reshape(-1, len(VOTERS), batch, 4, height, width).sum(1).permute(1, 2, 0, 3, 4)
         gains, priors = votes.new_tensor([[1, 0.4, 0.4, 0.4], [PRIOR, 0, 0, 0]])[..., None, None, None]
         return total * gains + priors
