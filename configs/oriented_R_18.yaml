@@ -12,7 +12,7 @@ MODEL:
     NAME: OrientedProposalGenerator
   ROI_HEADS:
     NAME: ""
-    SCORE_THRESH_TEST: 0.3
+    SCORE_THRESH_TEST: 0.18
 INPUT:
   FORMAT: RGB
   MIN_SIZE_TEST: 0

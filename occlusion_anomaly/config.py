@@ -80,7 +80,7 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     # build_shallow_resnet_backbone: how many of ResNet-18's two blocks each of its first three stages keeps.
     node.PROPOSALS.BLOCKS = [1, 1, 1]
     node.PROPOSALS.CHANNELS = 96
-    node.PROPOSALS.SCORE_THRESH = 0.07
+    node.PROPOSALS.SCORE_THRESH = 0.04
 
     node.HEAD = CfgNode()
     # A name in ANOMALY_HEAD_REGISTRY: "UnclassifiedHead" or "UprightHead".

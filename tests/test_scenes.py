@@ -93,13 +93,12 @@ def test_damage_is_marked_where_the_part_changed(kind):
     results = [result for result in (damage(cutout, kind) for _ in range(15)) if result.defective]
     assert len(results) >= 10
     assert np.array_equal(cutout.region.pixels, before)
-    reach = 41 if kind.__name__ == "bend" else 5  # its mark is the kink, where the pixels move least
     for result in results:
         old, new = (each.region.within(box).astype(float) for each in (cutout, result))
         changed = np.abs(new[..., :3] * new[..., 3:] - old[..., :3] * old[..., 3:]).max(2) > 8 * 255
         marked = Region(result.region.x, result.region.y, result.defect).within(box) > 0
         assert (changed & marked).sum() >= 8
-        assert cv2.dilate(changed.astype(np.uint8), np.ones((reach, reach)))[marked].mean() > 0.95
+        assert cv2.dilate(changed.astype(np.uint8), np.ones((5, 5)))[marked].mean() > 0.95
 
 
 def test_scenes_have_empty_belts_cut_parts_and_damage(good_keys):

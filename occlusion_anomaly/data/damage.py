@@ -185,13 +185,11 @@ def bend(blank: Blank) -> Damaged:
     """One end has turned about a point inside the part."""
     distance, pivot = blank.beyond(np.random.uniform(0.1, 0.5))
     ramp = np.clip(distance / (log_uniform(0.03, 0.15) * blank.length) + 0.5, 0, 1)
-    angle = ramp * np.float32(np.radians(np.random.uniform(8, 28)) * either_sign())
+    angle = ramp * np.float32(np.radians(np.random.uniform(9, 32)) * either_sign())
     cos, sin, x, y = np.cos(angle), np.sin(angle), blank.x - pivot[0], blank.y - pivot[1]
     pixels = blank.remapped(pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos)
-    # The kink is the defect: which of the two ends has turned depends on how one looks at it.
-    mask = pixels[..., 3] > 127
-    shows = (mask != blank.mask).sum() > 0.12 * len(blank.points)  # a turned piece of a disc is still a disc
-    return pixels, mask & (abs(distance) < 0.06 * blank.length) & shows
+    outline = (pixels[..., 3] > 127) != blank.mask
+    return pixels, outline & (outline.sum() > 0.15 * len(blank.points))  # a turned piece of a disc is still a disc
 
 
 def dent(blank: Blank) -> Damaged:
@@ -258,17 +256,17 @@ def swap(blank: Blank) -> Damaged:
 
 #: How often each kind is drawn, and the reason that the model should give for it.
 KINDS: dict[Callable[[Blank], Damaged], tuple[float, Reason]] = {
-    cut: (0.12, "missing material"),
-    bite: (0.07, "missing material"),
-    shave: (0.07, "missing material"),
-    limb: (0.16, "missing material"),
-    crack: (0.09, "shape"),
-    bend: (0.11, "shape"),
-    dent: (0.05, "shape"),
-    burr: (0.04, "shape"),
+    cut: (0.15, "missing material"),
+    bite: (0.06, "missing material"),
+    shave: (0.05, "missing material"),
+    limb: (0.19, "missing material"),
+    crack: (0.08, "shape"),
+    bend: (0.13, "shape"),
+    dent: (0.04, "shape"),
+    burr: (0.03, "shape"),
     stain: (0.07, "surface"),
-    scratch: (0.05, "surface"),
-    scuff: (0.09, "surface"),
+    scratch: (0.04, "surface"),
+    scuff: (0.08, "surface"),
     erase: (0.04, "surface"),
     swap: (0.04, "surface"),
 }

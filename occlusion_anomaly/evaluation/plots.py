@@ -10,12 +10,14 @@ from matplotlib.figure import Figure
 from .figures import Figures, format_figure, ranking_scores
 from .matching import ImageOutcome
 
+COLOURS = ("#0072b2", "#e69f00", "#56b4e9", "#333333")  # safe for colour-blind readers
+
 
 def _bars(axes: Axes, groups: dict[str, Figures], keys: Sequence[str], title: str) -> None:
     width = 0.8 / len(keys)
     for index, key in enumerate(keys):
         heights = np.array([group[key] for group in groups.values()], float)  # undefined ones get no bar
-        axes.bar(np.arange(len(groups)) + (index + 0.5) * width - 0.4, heights, width, label=key)
+        axes.bar(np.arange(len(groups)) + (index + 0.5) * width - 0.4, heights, width, label=key, color=COLOURS[index])
     names = [f"{name} (n={group['parts']})" for name, group in groups.items()]
     axes.set_xticks(range(len(groups)), names, rotation=40, ha="right", parse_math=False)
     axes.set(title=title, ylim=(0, 1.15))

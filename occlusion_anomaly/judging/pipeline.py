@@ -16,7 +16,7 @@ from .unknown import claimed_cells, unknown_objects
 
 MAX_NETWORK_PIXELS = 100_000_000
 SURE, ROUNDS = 0.3, 3
-MIN_UNEXPLAINED = 0.12  # of a part's area
+MIN_UNEXPLAINED = 0.14  # of a part's area
 
 
 def at_network_scale(image: np.ndarray, scale: float, size: tuple[int, int]) -> np.ndarray:

@@ -13,7 +13,7 @@ from .candidates import Candidate
 # Shares of the smallest part's area.
 MIN_ALONE = 0.08  # below this, an object is a crumb
 MIN_AMONG_OTHERS = 0.6  # below this, it may be what shows of a part under others or beyond the frame
-SCORE = 0.25  # under that of any part that was found
+SCORE = 0.15  # under that of any part that was found
 
 
 def claimed_cells(parts: Sequence[Candidate], to_output: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -50,7 +50,7 @@ def write_fit_page(
     record, calibration = manifest.training, manifest.calibration
     expected = max(calibration.false_reject, calibration.supported_false_reject)
     numbers = {"good parts": sum(record["parts"]), "photos left out": len(record["left_out"]), "steps": record["steps"]}
-    numbers |= {"minutes": record["minutes"], "false rejects, at most": f"{expected:.1%}"}
+    numbers |= {"minutes": record["minutes"], "false rejects to expect": f"{expected:.1%}"}
     sheet = read_image(folder / CONTACT_SHEET)
     sheet = resize(sheet, min(1, (3 * SHEET_PIXELS / sheet.size) ** 0.5))
     series = {name.removeprefix("loss_"): [each[name] for each in losses.values()] for name in losses[max(losses)]}
