@@ -296,7 +296,8 @@ def damage(cutout: Cutout, kind: Callable[[Blank], Damaged] | None = None) -> Cu
             break
     else:
         return cutout
-    reason = REASONS.index("shape" if drawn is limb and (left & ~blank.mask).any() else KINDS[drawn][1])
+    named = "shape" if drawn is limb and (left & ~blank.mask).any() else KINDS[drawn][1]
+    reason = REASONS.index("surface" if drawn is dent and (left != blank.mask).sum() < MIN_DEFECT_PIXELS else named)
     for _ in range(pick((0, 2, 3)) if kind is None and changed.sum() < SMALL * len(blank.points) else 0):
         blank.pixels, blank.mask = pixels, pixels[..., 3] > 127
         further, more = pick(SMALL_KINDS)(blank)

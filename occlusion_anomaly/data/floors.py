@@ -35,7 +35,7 @@ def draw_floor(floors: list[np.ndarray], size: int) -> np.ndarray:
     angle = pick((0, 0, 90, 180, np.random.uniform(0, 360)))
     origin = poses.translation(-np.random.uniform(0, width), -np.random.uniform(0, height))
     matrix = poses.translation(size / 2, size / 2) @ poses.rotation(angle) @ poses.scaling(zoom, zoom) @ origin
-    pixels = poses.warp(floor, matrix, (size, size), border=cv2.BORDER_REFLECT)
+    pixels = poses.warp(floor, matrix, (size, size), cv2.INTER_NEAREST, cv2.BORDER_REFLECT)
     if np.random.rand() < 0.3:  # an even belt of the same colour
         colour = np.median(pixels[::16, ::16], axis=(0, 1))
         pixels = cv2.add(cv2.subtract(pixels, cv2.blur(pixels, (9, 9)), dtype=cv2.CV_16S), colour, dtype=cv2.CV_8U)

@@ -23,8 +23,9 @@ from .runtime import as_runtime, load_network
 
 logger = logging.getLogger(__name__)
 PRECISIONS = ("auto", "int8", "float")
-#: The most that each figure of `differences` may be.
-BOUNDS = {"parts_lost_or_gained": 0.06, "verdicts_changed": 0.04, "mean_score_change": 0.25}
+#: The most that each figure of `differences` may be. Made-up defects are often borderline, so verdicts change
+#: more often in the scenes of the check than in real piles.
+BOUNDS = {"parts_lost_or_gained": 0.06, "verdicts_changed": 0.08, "mean_score_change": 0.3}
 
 
 class ParityError(InputError):

@@ -70,7 +70,10 @@ def _mistakes(image: ImageOutcome, threshold: float) -> list[tuple[float, str]]:
             wrong.append((MISSED_RANK, f"Missed a part that is {truth}"))
         elif label.defective != (label.verdict == "defective"):
             wrong.append(
-                (abs(label.anomaly_score - threshold), f"Part {label.part + 1} is {truth}, but was called {label.verdict}")
+                (
+                    abs(label.anomaly_score - threshold),
+                    f"Part {label.part + 1} is {truth}, but was called {label.verdict}",
+                )
             )
     return wrong
 

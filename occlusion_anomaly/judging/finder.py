@@ -138,7 +138,9 @@ class Finder:
         offsets = along_and_across(along * length[:, None], across * width[:, None], -proposals.poses[:, 2:3])
         x, y = ((proposals.poses.T[:2, :, None] + offsets) // (FOREGROUND_CELL * self.downscale)).astype(int)
         inside = (x >= 0) & (y >= 0) & (x < cells.shape[1]) & (y < cells.shape[0])
-        return (cells[y * inside, x * inside] & inside).mean(1) * length * width / np.take(self.areas, proposals.classes)
+        return (
+            (cells[y * inside, x * inside] & inside).mean(1) * length * width / np.take(self.areas, proposals.classes)
+        )
 
     def distances(self, poses: np.ndarray, others: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """(P, N), to ``others`` of these ``classes``. Up to 1, the head can still tell which part is meant."""

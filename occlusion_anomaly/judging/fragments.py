@@ -22,7 +22,9 @@ def join_fragments(parts: Sequence[Candidate], finder: Finder, scale: float) -> 
             index = next((i for i in damaged if _one_part(joined[i], part, finder, scale)), None)
             if index is not None:
                 worse = max(joined[index], part, key=lambda each: each.anomaly_score)
-                joined[index] = replace(worse, region=_union(joined[index].region, part.region), score=joined[index].score)
+                joined[index] = replace(
+                    worse, region=_union(joined[index].region, part.region), score=joined[index].score
+                )
                 continue
             damaged.append(len(joined))
         joined.append(part)
@@ -35,7 +37,8 @@ def _one_part(first: Candidate, second: Candidate, finder: Finder, scale: float)
         return False
     assert first.view is not None
     assert second.view is not None
-    along, across = along_and_across(*np.subtract(first.view.centre, second.view.centre), np.array(first.angle))
+    x, y = np.subtract(first.view.centre, second.view.centre)
+    along, across = along_and_across(x, y, np.array(first.angle))
     near = np.hypot(along / length, across / width) < 0.75
     if not near or abs(wrapped(np.array(first.angle - second.angle), period)) > MAX_TURN:
         return False

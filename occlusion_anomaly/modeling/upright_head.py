@@ -167,7 +167,9 @@ def _part_losses(outputs: CropOutputs, wanted: Tensor, labels: dict[str, Tensor]
     defective = labels["gt_defective"]
     clear = ~defective | (labels["gt_defect_shown"] >= MIN_DEFECT_SHOWN)
     # A defect must be called where it is. Else a guess at one fixed place would pay, and drown faint evidence.
-    elsewhere = (F.max_pool2d(defect[:, None], 3, 1, 1)[:, 0] == 0) & (defective & labels["gt_defect_located"])[:, None, None]
+    elsewhere = (F.max_pool2d(defect[:, None], 3, 1, 1)[:, 0] == 0) & (defective & labels["gt_defect_located"])[
+        :, None, None
+    ]
     scores = worst(outputs.defects - 20 * elsewhere)
     clear &= ~elsewhere.flatten(1).all(1)  # its defect is beyond the crop
     verdicts = F.binary_cross_entropy_with_logits(scores, defective.float(), reduction="none")
@@ -177,6 +179,6 @@ def _part_losses(outputs: CropOutputs, wanted: Tensor, labels: dict[str, Tensor]
         (2 * pixels + dice) * pixels.new_tensor([1.5, 0.5]) * exact,
         defect_map,
         verdicts * clear,
-        0.25 * reasons * clear,
+        0.5 * reasons * clear,
     )
     return [term.sum() / count for term in terms]

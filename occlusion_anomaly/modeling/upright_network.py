@@ -80,5 +80,8 @@ class UprightNetwork(nn.Module):
         coarse = coarse + self.broadcast(summary)[..., None, None]
         maps = self.predictor(self.to_quarter(self.to_eighth(coarse, eighth), quarter))
         weights = maps[:, 8:9].detach().flatten(2).softmax(2)  # the reason is that of the worst cells
-        classes, reasons = self.classifier(summary[..., None, None]).flatten(1), (maps[:, 9:].flatten(2) * weights).sum(2)
+        classes, reasons = (
+            self.classifier(summary[..., None, None]).flatten(1),
+            (maps[:, 9:].flatten(2) * weights).sum(2),
+        )
         return CropOutputs(classes, F.pixel_shuffle(maps[:, :8], 2), maps[:, 8], reasons)

@@ -24,7 +24,7 @@ CLASS_LAYER = re.compile(r"\.(cls_score|bbox_pred|mask_head\.predictor|network\.
 
 def timm_weights(source: str) -> dict[str, Tensor]:
     """A timm ResNet under Detectron2's names. ``source`` is ``timm://NAME`` or ``timm:///file/or/folder``."""
-    path = name = source.removeprefix(TIMM_PREFIX)
+    path = name = source.removeprefix("timm:").removeprefix("//")
     if os.path.isabs(name):
         path = os.path.join(name, "model.safetensors") if os.path.isdir(name) else name
     else:
@@ -64,7 +64,7 @@ class TimmHandler(PathHandler):
     """Lets every Detectron2 checkpointer, DefaultTrainer's too, read ``timm://`` paths."""
 
     def _get_supported_prefixes(self) -> list[str]:
-        return [TIMM_PREFIX]
+        return ["timm:/"]  # Detectron2's main shortens timm:///path to timm:/path
 
     def _get_local_path(self, path: str, force: bool = False, **kwargs: Any) -> str:
         self._folder = TemporaryDirectory()  # lives until the next call
