@@ -39,6 +39,7 @@ OCCLUSION_ANOMALY:
     ENABLED: true
     COUNT: [1, 8]
     DAMAGE: 0.45
+    REFLECTIONS: 0.25
     FOREIGN: 0.15
   HEAD:
     NAME: UprightHead

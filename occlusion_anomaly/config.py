@@ -68,6 +68,8 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.PASTE.SHADING = 1.0
     node.PASTE.SHADOW = 1.0
     node.PASTE.TILT = 1.0
+    # Share of pasted parts that are mirrored, as a dark band, in what lies beneath them.
+    node.PASTE.REFLECTIONS = 0.0
     # Share of pasted good parts that get made-up damage, and so count as defective.
     node.PASTE.DAMAGE = 0.0
     # Share of heaps that get a made-up foreign object too. It covers parts, and has no label.

@@ -172,6 +172,10 @@ def test_broken_yolo_lines_are_named(tmp_path, line, cause):
         load_dataset(yolo(tmp_path, line))
 
 
+def test_a_folder_with_labels_is_never_taken_for_good_photos(coco_file):
+    assert summary(load_dataset(coco_file.parent)) == summary(load_labels(coco_file))
+
+
 def test_mvtec_layout(tmp_path):
     write_photos(tmp_path / "key/train/good", 5)
     write_photos(tmp_path / "key/test/good", 1)

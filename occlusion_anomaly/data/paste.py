@@ -91,13 +91,14 @@ class RandomPaste(T.Augmentation):
         tilt: float = 1.0,
         damage_share: float = 0.0,
         foreign_share: float = 0.0,
+        reflection_share: float = 0.0,
     ) -> None:
         """Without ``rotation``, a part keeps the angle that it had in its photo."""
         super().__init__()
         if not 0 <= count[0] <= count[1]:
             raise InputError(f"the paste count must be (fewest, most), not {count}")
         self.draw_cutout, self.count, self.rotation = draw_cutout, count, rotation
-        self.foreign_share = foreign_share
+        self.foreign_share, self.reflection_share = foreign_share, reflection_share
         self.shading, self.shadow, self.tilt, self.damage_share = shading, shadow, tilt, damage_share
 
     @classmethod
@@ -111,6 +112,7 @@ class RandomPaste(T.Augmentation):
             "tilt": node.TILT,
             "damage_share": node.DAMAGE,
             "foreign_share": node.FOREIGN,
+            "reflection_share": node.REFLECTIONS,
         }
 
     def get_transform(self, image: np.ndarray, boxes: np.ndarray | None = None) -> Paste:
@@ -135,9 +137,18 @@ class RandomPaste(T.Augmentation):
             blurs = np.random.uniform(0.7, 2.5), max(1.0, log_uniform(0.012, 0.06) * cutout.length)
             darkness = np.minimum(1, shadow * np.random.uniform((0, 0.2), (0.6, 0.9)))
             shadows.append([Shadow(d, b, tuple(slant * b)) for d, b in zip(darkness, blurs, strict=True) if d > 0.03])
+            if np.random.rand() < self.reflection_share:
+                shadows[-1].append(_reflection(cutout.length))
         return Paste(layers, shadows)
 
     input_args = ("image", "boxes")
+
+
+def _reflection(length: float) -> Shadow:
+    """A shiny part mirrors the dark underside of one that lies on it, which is easily taken for a stain."""
+    blur, angle = max(1.0, log_uniform(0.008, 0.025) * length), np.random.uniform(0, 2 * np.pi)
+    reach = blur * np.random.uniform(1, 3)
+    return Shadow(np.random.uniform(0.35, 0.8), blur, (reach * np.cos(angle), reach * np.sin(angle)))
 
 
 def _heap(cutouts: Sequence[Cutout], size: Sequence[int], boxes: np.ndarray | None) -> np.ndarray:

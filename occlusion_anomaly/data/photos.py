@@ -27,10 +27,10 @@ def load_dataset(path: Path, progress: bool = False, split: Literal["train", "te
         return load_photos(path / "train/good", progress)
     if not path.is_dir() or is_label_folder(path):
         return load_labels(path)
+    if (path / "labels.json").is_file():  # it may mark some of the photos as defective
+        return load_labels(path / "labels.json")
     if split == "train":
         return load_photos(path, progress)
-    if (path / "labels.json").is_file():
-        return load_labels(path / "labels.json")
     folder = path / "test" if (path / "test").is_dir() else path
     return load_test_photos(folder, progress) if (folder / "good").is_dir() else load_labels(path)
 

@@ -114,7 +114,8 @@ def fit(
             if trainer.model.pipeline:
                 logger.info("Exporting the networks")
                 manifest = add_graphs(folder, manifest, unseen, precision)
-            unseen.paste.damage_share = unseen.paste.foreign_share = 0  # piles of good parts, as `calibrate` takes
+            # Ordinary piles of good parts, as `calibrate` takes. Harsher ones would give a threshold that passes defects.
+            unseen.paste.damage_share = unseen.paste.foreign_share = unseen.paste.reflection_share = 0
             count = min(300, max(20, trainer.iter // 5))
             rest = [path for path in pile_paths if path not in training_piles]
             result = calibrated(folder, manifest, unseen, count, rest, cfg.MODEL.DEVICE, progress)

@@ -136,7 +136,7 @@ class Finder:
         length, width, _ = self.class_table[:, proposals.classes]
         along, across = (np.mgrid[0.5:24, 0.5:8].reshape(2, -1).T / (24, 8) - 0.5).T
         offsets = along_and_across(along * length[:, None], across * width[:, None], -proposals.poses[:, 2:3])
-        x, y = ((proposals.poses.T[:2, :, None] + offsets) // (FOREGROUND_CELL * self.downscale)).astype(int)
+        x, y = np.floor((proposals.poses.T[:2, :, None] + offsets) / (FOREGROUND_CELL * self.downscale)).astype(int)
         inside = (x >= 0) & (y >= 0) & (x < cells.shape[1]) & (y < cells.shape[0])
         return (
             (cells[y * inside, x * inside] & inside).mean(1) * length * width / np.take(self.areas, proposals.classes)

@@ -1,0 +1,96 @@
+"""The steps around the networks, with maps that are made by hand."""
+
+import math
+
+import numpy as np
+import pytest
+
+from occlusion_anomaly import InputError
+from occlusion_anomaly.judging.candidates import Candidate, judged
+from occlusion_anomaly.judging.examiner import Examiner
+from occlusion_anomaly.judging.finder import Finder, Proposals
+from occlusion_anomaly.judging.fragments import join_fragments
+from occlusion_anomaly.judging.unknown import unknown_objects
+from occlusion_anomaly.structures import poses
+from occlusion_anomaly.structures.parts import UprightView, VerdictRule
+from occlusion_anomaly.structures.regions import Region
+
+FINDER = Finder(lengths=[100], widths=[20], areas=[2000], symmetries=[1])
+
+
+def test_crossing_parts_are_both_proposed_and_neighbouring_maps_agree_on_one():
+    maps = np.zeros((4, 24, 9, 9), np.float32)
+    maps[0] = -9
+    maps[:, 2, 4, 5] = 3, 0.25, 0, 0.4  # 36 degrees
+    maps[:, 3, 4, 5] = 2, 0.25, 0, -0.5  # the same part, seen from the next map
+    maps[:, 8, 4, 5] = 1, 0, 0, 0
+    assert FINDER.decode(maps, 0.1).poses == pytest.approx(np.array([[92, 72, 36, 100], [88, 72, 120, 100]]))
+
+
+def test_too_many_proposals_are_refused_and_not_cut_short():
+    with pytest.raises(InputError, match="limit"):
+        FINDER.decode(np.ones((4, 24, 40, 40), np.float32), 0.1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_suppression_in_strips_is_that_over_all_pairs(seed):
+    random = np.random.default_rng(seed)
+    proposals = Proposals(random.uniform(0, (900, 60, 90, 1), (500, 4)), np.zeros(500, int), random.random(500))
+    near = FINDER.distances(proposals.poses, proposals.poses, proposals.classes) < 1
+    expected = ~(near & (proposals.scores[:, None] < proposals.scores)).any(1)
+    assert np.array_equal(FINDER.unrivalled(proposals, 1), expected)
+
+
+def test_a_crop_shows_the_part_upright_and_marks_what_is_beyond_the_frame():
+    image = np.zeros((60, 100, 3), np.uint8)
+    image[:20, 48:52] = 255  # above the centre, so ahead of a part that points up
+    examiner = Examiner((64, 32), 50)
+    (crop,), ((outside,),) = examiner.crops(image, examiner.matrices(np.array([[50, 20, 90, 50]])))
+    assert np.array_equal(crop[..., 0] == 255, np.pad(np.ones((4, 20), bool), ((14, 14), (32, 12))))
+    assert outside.tolist() == [[0] * 13 + [1] * 3] * 8
+
+
+def piece(left, width, anomaly_score, angle=0):
+    view = UprightView(poses.translation(left - 30, 0), (100, 20), np.zeros((5, 25), np.float32))
+    return Candidate(Region(left, 0, np.ones((20, width), bool)), 0, 0.9, anomaly_score, angle, view=view)
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [
+        pytest.param(piece(60, 50, 5), [(2000, 5)], id="two halves"),
+        pytest.param(piece(60, 50, -2), [(1000, 3), (1000, -2)], id="beside a good part"),
+        pytest.param(piece(60, 50, 5, angle=90), [(1000, 3), (1000, 5)], id="crossing"),
+        pytest.param(piece(60, 100, 5), [(1000, 3), (2000, 5)], id="too much for one"),
+        pytest.param(piece(160, 50, 5), [(1000, 3), (1000, 5)], id="far apart"),
+    ],
+)
+def test_only_pieces_of_one_broken_part_join(second, expected):
+    joined = join_fragments([piece(0, 50, 3), second], FINDER, 1)
+    assert [(each.region.area, each.anomaly_score) for each in joined] == expected
+
+
+def test_what_counts_as_an_unknown_object():
+    foreground, claimed = np.zeros((2, 60, 100), bool), np.zeros((60, 100), np.uint8)
+    claimed[20:30, 10:90] = 1
+    foreground[0, 30:34, 12:17] = True  # the end of a covered part
+    foreground[0, :4, 12:17] = True  # a part that is entering the frame
+    foreground[0, 50:52, 12:14] = True  # a crumb
+    foreground[:, 30:34, 30:35] = True  # foreign
+    foreground[0, 30:40, 50:58] = True  # most of a part
+    foreground[0, 50:54, 70:75] = True  # a loose chip
+    found = unknown_objects(foreground, claimed, poses.scaling(2, 2), 100, (200, 120))
+    assert sorted(each.region.box for each in found) == [(60, 60, 10, 8), (100, 60, 16, 20), (140, 100, 10, 8)]
+    part = judged(found[0], VerdictRule(50, 0.5), ["key"], (200, 120))
+    assert (part.verdict, part.reason, part.category) == ("defective", "unknown object", "unknown")
+
+
+def test_a_score_that_is_no_number_never_passes():
+    assert judged(piece(0, 50, math.nan), VerdictRule(0, 0.5), [], (99, 99)).verdict == "defective"
+
+
+def test_a_defect_beyond_the_frame_is_an_empty_map():
+    part = judged(piece(0, 50, 3), VerdictRule(0, 0.5), [], (99, 99))
+    part.view.defects[:] = -20
+    part.view.defects[2, 1] = 3
+    assert (part.to_json()["defect_map"]["size"], part.defect_region.area) == ([99, 99], 0)
