@@ -15,7 +15,8 @@ from .fragments import join_fragments
 from .unknown import claimed_cells, unknown_objects
 
 MAX_NETWORK_PIXELS = 100_000_000
-SURE, ROUNDS = 0.3, 3
+SURE = 0.3
+SPACINGS = (1.0, 3.0, 1.0)  # per round: the distance within which only the best proposal is examined
 MIN_UNEXPLAINED = 0.14  # of a part's area
 
 
@@ -50,8 +51,8 @@ class Pipeline:
         found: list[Candidate] = []
         wanted = proposals.scores >= SURE
         # The head is most of the cost, so it sees a doubtful proposal only if that lies on something unexplained.
-        for _ in range(ROUNDS):
-            wanted[wanted] = self.finder.unrivalled(proposals.select(wanted), 1)
+        for spacing in SPACINGS:
+            wanted[wanted] = self.finder.unrivalled(proposals.select(wanted), spacing)
             found += self.examiner.candidates(head, image, proposals.select(wanted), size)
             parts, proposals = distinct(found, self.mask_nms_thresh), proposals.select(~wanted)
             claimed = claimed_cells(parts, to_output, foreground.shape[1:])
