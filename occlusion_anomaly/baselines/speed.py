@@ -112,15 +112,18 @@ def large_frame(model: Path, images: Sequence[np.ndarray], out: Path) -> Row:
     return [name, f"{whole:.0f}", f"{small:.0f}", f"{whole / small:.2f}"]
 
 
-def mappers(labels: Path) -> Row:
+def mappers(labels: Path, whole_masks: bool) -> Row:
+    """DatasetMapper ignores whole masks; ours turns them too."""
     records = load_labels(labels).records[:20]
+    for annotation in (each for record in records for each in record["annotations"] if not whole_masks):
+        annotation.pop("amodal_segmentation", None)
     turn = T.RandomRotation(list(range(0, 360, 15)), expand=False, sample_style="choice")
     masks = {"use_instance_mask": True, "instance_mask_format": "bitmask", "recompute_boxes": True}
     stock = DatasetMapper(True, augmentations=[turn], image_format="BGR", **masks)
     ours, theirs = _milliseconds(
         {"ours": RotatePasteMapper(augmentations=[StepRotation()]), "stock": stock}, records
     ).values()
-    return ["Rotation mapper, against DatasetMapper", f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
+    return [f"Rotation mapper{' with whole masks' * whole_masks}, against DatasetMapper", f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
 
 
 def scenes_in_training(good: Path) -> Row:
@@ -140,6 +143,6 @@ def benchmark_speed(model: Path, data: Path, out: Path, counts: Sequence[int]) -
     images = [read_image(path) for path in paths]
     table = partial(tabulate, tablefmt="github", disable_numparse=True)
     yield table(list(side_by_side(model, images)), ["One pile", "ms", "Against YOLO26n-seg"])
-    pairs = [large_frame(model, images, out), mappers(labels), scenes_in_training(data / "good")]
+    pairs = [large_frame(model, images, out), mappers(labels, False), mappers(labels, True), scenes_in_training(data / "good")]
     yield table(pairs, ["Pair", "ms", "ms of the other", "Ratio"])
     yield table(list(commands(model, labels, paths, out, counts)), ["Command", "Seconds", "Peak GB"])

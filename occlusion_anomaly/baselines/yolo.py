@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
+import cv2
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import nms
@@ -40,10 +41,15 @@ def _yolov2() -> dict[str, Any]:
 def ultralytics_tasks() -> Any:
     """Its module of networks, with its analytics off."""
     os.environ["YOLO_OFFLINE"] = "1"
+    # Importing it would otherwise limit OpenCV, OpenVINO and every child process to one thread.
+    os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))
+    threads = cv2.getNumThreads()
     try:
         return import_module("ultralytics.nn.tasks")
     except ImportError as error:
         raise InputError(f"the YOLO baselines need Ultralytics ({error}): pip install '.[baselines]'") from None
+    finally:
+        cv2.setNumThreads(threads)
 
 
 def _build_network(version: int, width: float, outputs: int) -> Any:

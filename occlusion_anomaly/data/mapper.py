@@ -147,11 +147,13 @@ class InferenceMapper:
 def _layer(record: Record, matrix: np.ndarray, annotation: Record) -> Layer | None:
     def moved(key: str) -> Region:
         mask = annotation_region(record, annotation, key)
-        soft = Region(mask.x - 1, mask.y - 1, np.pad(mask.pixels, 1) * np.uint8(255)).warped(matrix)
+        x, y, width, height = mask.box
+        soft = Region(x - 1, y - 1, mask.within((x - 1, y - 1, width + 2, height + 2)) * np.uint8(255)).warped(matrix)
         return Region(soft.x, soft.y, soft.pixels > 127).tight()
 
     visible = moved("segmentation")
-    whole = moved("amodal_segmentation") if annotation.get("amodal_segmentation") else visible
+    covered = annotation.get("amodal_segmentation") not in (None, [], annotation["segmentation"])
+    whole = moved("amodal_segmentation") if covered else visible
     if not (visible.area and whole.area):
         return None
     defective = bool(annotation.get("defective"))
