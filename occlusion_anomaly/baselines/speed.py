@@ -123,7 +123,12 @@ def mappers(labels: Path, whole_masks: bool) -> Row:
     ours, theirs = _milliseconds(
         {"ours": RotatePasteMapper(augmentations=[StepRotation()]), "stock": stock}, records
     ).values()
-    return [f"Rotation mapper{' with whole masks' * whole_masks}, against DatasetMapper", f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
+    return [
+        f"Rotation mapper{' with whole masks' * whole_masks}, against DatasetMapper",
+        f"{ours:.1f}",
+        f"{theirs:.1f}",
+        f"{ours / theirs:.2f}",
+    ]
 
 
 def scenes_in_training(good: Path) -> Row:
@@ -143,6 +148,11 @@ def benchmark_speed(model: Path, data: Path, out: Path, counts: Sequence[int]) -
     images = [read_image(path) for path in paths]
     table = partial(tabulate, tablefmt="github", disable_numparse=True)
     yield table(list(side_by_side(model, images)), ["One pile", "ms", "Against YOLO26n-seg"])
-    pairs = [large_frame(model, images, out), mappers(labels, False), mappers(labels, True), scenes_in_training(data / "good")]
+    pairs = [
+        large_frame(model, images, out),
+        mappers(labels, False),
+        mappers(labels, True),
+        scenes_in_training(data / "good"),
+    ]
     yield table(pairs, ["Pair", "ms", "ms of the other", "Ratio"])
     yield table(list(commands(model, labels, paths, out, counts)), ["Command", "Seconds", "Peak GB"])

@@ -51,7 +51,9 @@ def benchmark(sets: Sequence[Path], out: Path, fit_options: Sequence[str] = ()) 
         seconds, memory = run_measured("fit", folder / "good", "--out", model, "--overwrite", *piles, *fit_options)
         for split in ("piles", "singles"):
             if (folder / split / "labels.json").is_file():
-                run_measured("evaluate", model, folder / split / "labels.json", "--out", out / name / split, "--no-progress")
+                run_measured(
+                    "evaluate", model, folder / split / "labels.json", "--out", out / name / split, "--no-progress"
+                )
                 figures = read_json(out / name / split / "metrics.json")
                 cost = [f"{seconds / 60:.1f}", f"{memory:.1f}"] if split == "piles" else ["", ""]
                 rows.append([name, split, *(format_figure(figures[key]) for key in HEADLINE), *cost])

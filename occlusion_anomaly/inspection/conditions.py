@@ -66,7 +66,7 @@ def _confidence(parts: Sequence[Part]) -> float:
 def check_part_size(image: np.ndarray, parts: Sequence[Part], runtime: Runtime) -> None:
     """Where the model is unsure of a frame's parts, see whether it is far surer at half or at twice the size."""
     own = _confidence(parts)
-    if not parts or own >= SURE:
+    if not parts or own >= SURE or any(part.verdict == "good" and part.score > 0.8 for part in parts):
         return
     x, y = map(int, max(parts, key=lambda part: part.region.area).centre)
     for zoom, size in ((0.5, "twice"), (2, "half")):

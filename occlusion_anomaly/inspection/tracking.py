@@ -18,9 +18,10 @@ from ..structures.regions import Region
 
 MIN_OVERLAP = 0.35  # shared area over the geometric mean of both
 PATIENCE = 50  # frames for which a part may go unseen while it should be in view
-MIN_VIEWS = 3  # fewer is a flicker, unless parts are in view only briefly
+MIN_VIEWS = 5  # fewer is a flicker, unless parts are in view only briefly
 MAX_VIEWS = 25  # the clearest are kept
-CLEAR = 0.07  # a view counts if it shows at most this much less than the clearest
+UNSURE = 0.25  # a view with this much less confidence than the surest may be of another part
+CLEAR = 0.1  # a view counts if it shows at most this much less than the clearest
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,10 @@ class _Track:
     def deciding_view(self) -> View:
         """The median of the clearest views; of two the better, so that one noisy frame rejects nothing."""
         views = self.views[self.counts[1] > self.counts[0]]
-        best = max(view.part.visible_fraction for view in views)
+        surest = max(view.part.score for view in views)
+        views = [view for view in views if view.part.score >= surest - UNSURE]
+        fractions = [view.part.visible_fraction for view in views]
+        best = max(np.quantile(fractions, 0.75, method="higher"), max(fractions) - CLEAR)  # the highest is often noise
         clear = [view for view in views if view.part.visible_fraction >= best - CLEAR]
         return sorted(clear, key=lambda view: view.part.anomaly_score)[(len(clear) - 1) // 2]
 
@@ -134,7 +138,7 @@ class Tracker:
         return [
             TrackedPart(self.file_name, t.id, t.first_frame, t.last_frame, sum(t.counts), t.deciding_view())
             for t in tracks
-            if sum(t.counts) >= np.clip(chances // 2, 1, MIN_VIEWS)
+            if sum(t.counts) >= np.clip(chances // 4, 1, MIN_VIEWS)
         ]
 
 
