@@ -114,7 +114,7 @@ def fit(
             if trainer.model.pipeline:
                 logger.info("Exporting the networks")
                 manifest = add_graphs(folder, manifest, unseen, precision)
-            # Ordinary piles of good parts, as `calibrate` takes. Harsher ones would give a threshold that passes defects.
+            # Ordinary piles of good parts, as `calibrate` takes. With harsher ones, more defects would pass.
             unseen.paste.damage_share = unseen.paste.foreign_share = unseen.paste.reflection_share = 0
             count = min(300, max(20, trainer.iter // 5))
             rest = [path for path in pile_paths if path not in training_piles]
