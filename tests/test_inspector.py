@@ -11,13 +11,14 @@ from conftest import MODEL, PILES, SAMPLE, iou
 
 from occlusion_anomaly import VERDICTS, InputError, Inspector
 from occlusion_anomaly.data.foreground import find_part
+from occlusion_anomaly.inspection.conditions import check_parts
 from occlusion_anomaly.io.labels import load_labels
 from occlusion_anomaly.io.masks import decode_mask
 
 
 @pytest.fixture(scope="module")
 def fork(inspector):
-    """A good fork that training did not see, level and with its head to the right; its mask; the bare floor."""
+    """A good fork that training did not see, level and with its head to the left; its mask; the bare floor."""
     image = cv2.imread(str(SAMPLE / "good" / inspector.manifest.training["held_out"][0]))
     (part,) = inspector(image).parts
     matrix = cv2.getRotationMatrix2D(part.centre, -part.angle, 1)
@@ -56,9 +57,9 @@ def test_a_part_that_barely_shows_is_not_passed(inspector, fork):
 
 
 def test_a_stain_is_a_surface_defect_where_it_is(inspector, fork):
-    (part,) = inspector(cv2.circle(fork[0].copy(), (150, 150), 6, (60, 90, 160), -1)).parts
+    (part,) = inspector(cv2.circle(fork[0].copy(), (340, 150), 5, (60, 90, 160), -1)).parts
     assert (part.verdict, part.reason) == ("defective", "surface")
-    assert part.defect_map[150, 150] > 0.5 > part.defect_map[150, 250]
+    assert part.defect_map[150, 340] > 0.5 > part.defect_map[150, 250]
 
 
 def test_no_fragment_of_a_broken_part_passes(inspector, fork):
@@ -95,6 +96,13 @@ def test_a_frame_that_the_model_cannot_speak_for_is_refused(inspector, pile, cau
     for spoil in UNFIT[cause]:
         with pytest.raises(InputError, match=cause):
             inspector(spoil(pile))
+
+
+def test_a_washed_out_frame_of_a_white_belt_is_no_clean_tray(inspector):
+    frame = np.full((400, 400, 3), 255, np.uint8)
+    frame[200:204, 200:204] = 0
+    with pytest.raises(InputError, match="blown out"):
+        check_parts(frame, [], inspector.runtime)
 
 
 def test_the_same_picture_gives_the_same_result_in_any_form_and_from_any_thread(inspector, pile):

@@ -13,10 +13,10 @@ from ..structures.parts import Part
 
 EXPOSURE = 2.5  # times darker or brighter than the training photos
 BLACK, WHITE = 4, 252
-MIN_SHARPNESS = 0.6  # of the training photos'
+MIN_SHARPNESS = 0.7  # of the training photos'
 MIN_CONTRAST = 14  # grey levels within a window; below it there is no edge to be sharp
 WINDOW = np.ones((13, 13), np.uint8)
-SURE = 0.6  # the confidence in a frame's parts from which their size is not in doubt
+SURE = 0.58  # the confidence in a frame's parts from which their size is not in doubt
 
 
 def _grey(image: np.ndarray, scale: float) -> np.ndarray:
@@ -59,14 +59,17 @@ def check_picture(image: np.ndarray, conditions: Conditions, scale: float) -> No
 
 
 def _confidence(parts: Sequence[Part]) -> float:
+    """At a wrong size, the model finds parts that are doubtful or seem mostly covered."""
     areas = [part.region.area for part in parts]
-    return float(np.average([part.score for part in parts], weights=areas)) if parts else 0.0
+    return float(np.average([part.score * part.visible_fraction for part in parts], weights=areas)) if parts else 0.0
 
 
-def check_part_size(image: np.ndarray, parts: Sequence[Part], runtime: Runtime) -> None:
+def check_parts(image: np.ndarray, parts: Sequence[Part], runtime: Runtime) -> None:
     """Where the model is unsure of a frame's parts, see whether it is far surer at half or at twice the size."""
+    if not parts and np.mean(_grey(image, runtime.image_scale) >= WHITE) > 0.97:  # on a white belt, parts can wash out
+        raise InputError("the frame is blown out, and no part shows in it; check the exposure")
     own = _confidence(parts)
-    if not parts or own >= SURE or any(part.verdict == "good" and part.score > 0.8 for part in parts):
+    if not parts or own >= SURE or any(part.verdict == "good" and _confidence([part]) > 0.8 for part in parts):
         return
     x, y = map(int, max(parts, key=lambda part: part.region.area).centre)
     for zoom, size in ((0.5, "twice"), (2, "half")):

@@ -17,7 +17,7 @@ from ..io.overlap import in_background
 from ..io.sources import Source, list_sources
 from ..io.video import VideoFrame
 from ..judging.runtime import Runtime
-from .conditions import check_part_size, check_picture
+from .conditions import check_parts, check_picture
 from .exported import exported_runtime
 from .inspection import Inspection
 from .tracking import PATIENCE, TrackedPart, Tracker
@@ -82,7 +82,7 @@ class Inspector:
         try:
             check_picture(image, self.manifest.conditions, self.runtime.image_scale)
             parts = self.runtime(image)
-            check_part_size(image, parts, self.runtime)
+            check_parts(image, parts, self.runtime)
         except (InputError, FloatingPointError) as error:
             return Inspection(name, error=str(error), image=image)
         return Inspection(name, image.shape[1], image.shape[0], parts, image=image)
