@@ -58,10 +58,17 @@ def check_picture(image: np.ndarray, conditions: Conditions, scale: float) -> No
         raise InputError("the frame is badly blurred; check the focus and the shutter time")
 
 
+def _uncovered(part: Part) -> float:
+    """What the frame cuts off says nothing of a part's size."""
+    x, y, width, height = part.bbox
+    cut = min(x, y, part.image_size[0] - x - width, part.image_size[1] - y - height) <= 1
+    return 1.0 if cut else part.visible_fraction
+
+
 def _confidence(parts: Sequence[Part]) -> float:
     """At a wrong size, the model finds parts that are doubtful or seem mostly covered."""
     areas = [part.region.area for part in parts]
-    return float(np.average([part.score * part.visible_fraction for part in parts], weights=areas)) if parts else 0.0
+    return float(np.average([part.score * _uncovered(part) for part in parts], weights=areas)) if parts else 0.0
 
 
 def check_parts(image: np.ndarray, parts: Sequence[Part], runtime: Runtime) -> None:
