@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import torch
 from detectron2.structures import BitMasks, Boxes, Instances
@@ -54,7 +55,7 @@ def to_instances(size: tuple[int, int], pasted: Sequence[Layer], photographed: S
     frame = (0, 0, *size)
     uncovered = Region(0, 0, np.ones(size[::-1], bool))
     floor = Region(0, 0, np.ones(size[::-1], bool))
-    for layer in (*photographed, *pasted):
+    for layer in (*photographed, *pasted) if pasted else ():  # only made-up damage needs it
         own, there = layer.whole.overlap(frame)
         floor.pixels[there] &= ~layer.whole.pixels[own]
 
@@ -62,7 +63,9 @@ def to_instances(size: tuple[int, int], pasted: Sequence[Layer], photographed: S
     for layer in reversed((*photographed, *pasted)):
         whole = layer.whole
         free = uncovered.within(whole.box)
-        visible = whole.pixels & free & (layer.visible.within(whole.box) if layer.visible else True)
+        visible = whole.pixels & free
+        if layer.visible and layer.visible is not whole:
+            visible &= layer.visible.within(whole.box)
         if layer.pixels is not None:
             own, there = whole.overlap(frame)
             uncovered.pixels[there] &= ~whole.pixels[own]
@@ -76,7 +79,13 @@ def to_instances(size: tuple[int, int], pasted: Sequence[Layer], photographed: S
             defect = (near & free) | ((layer.defect > 0) & floor.within(whole.box))
             share = min(1.0, int(defect.sum()) / max(1, int(near.sum())))
         kept.append(layer)
-        stacks.append(Region(whole.x, whole.y, np.dstack([visible, whole.pixels, defect]) * np.uint8(255)))
+        stacks.append(
+            Region(
+                whole.x,
+                whole.y,
+                cv2.merge([each.view(np.uint8) for each in (visible, whole.pixels, defect)]) * np.uint8(255),
+            )
+        )
         masks.append(Region(whole.x, whole.y, visible).tight())
         fractions.append(fraction)
         shown.append(share)

@@ -24,7 +24,7 @@ class Rotation(T.Transform):
         self.matrix = poses.translation(self.new_size[0] / 2, self.new_size[1] / 2) @ poses.rotation(angle) @ to_centre
 
     def apply_image(self, img: np.ndarray) -> np.ndarray:
-        rim = np.median(np.concatenate([img[0], img[-1], img[:, 0], img[:, -1]]), axis=0)
+        rim = np.median(np.concatenate([img[0], img[-1], img[:, 0], img[:, -1]])[::8], axis=0)
         turned = poses.warp(img, self.matrix, self.new_size, fill=np.atleast_1d(rim).tolist())
         return turned.reshape(*turned.shape[:2], *img.shape[2:])
 

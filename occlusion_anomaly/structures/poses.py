@@ -72,8 +72,8 @@ def pose_of_mask(mask: np.ndarray, aspect: float = 0) -> Pose:
 
     The length is at least ``aspect`` times the width, so that the mask fits a crop of that shape.
     """
-    pixels = np.ascontiguousarray(mask, np.uint8)
-    moments = cv2.moments(pixels, binaryImage=True)
+    pixels = np.ascontiguousarray(mask, bool).view(np.uint8)
+    moments = cv2.moments(pixels)
     centroid = np.array([moments["m10"], moments["m01"]]) / moments["m00"] + 0.5
     angle = -np.degrees(np.arctan2(2 * moments["mu11"], moments["mu20"] - moments["mu02"])) / 2
     points = np.concatenate(cv2.findContours(pixels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0])[:, 0] + 0.5
