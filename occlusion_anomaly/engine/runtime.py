@@ -39,7 +39,9 @@ def load_network(folder: Path, manifest: Manifest, device: str | None = None) ->
             raise InputError(f"it has {cfg.MODEL.ROI_HEADS.NUM_CLASSES} classes, not {len(manifest.categories)}")
         with torch.random.fork_rng(devices=[]):
             model = build_model(cfg)
-        model.load_state_dict(weights)
+        # Batch counts play no part in inference, and only Detectron2's main has them in frozen norms.
+        counts = {key: value for key, value in model.state_dict().items() if "num_batches" in key}
+        model.load_state_dict(counts | {key: value for key, value in weights.items() if "num_batches" not in key})
     except (RuntimeError, KeyError, ValueError, IndexError) as error:
         raise FileError(folder / CONFIG, f"it does not describe this model: {error}") from None
     _fold_norms(model)
