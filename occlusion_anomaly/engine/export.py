@@ -76,7 +76,8 @@ def write_graphs(source: Path, manifest: Manifest, folder: Path, precision: str 
     model.cpu_bfloat16 = False
     strip = read_image(source / layout.SCENES)
     scenes = np.array_split(strip, max(1, len(strip) // strip.shape[1]))
-    expected = [as_runtime(cfg, model, manifest)(scene, scale=1) for scene in scenes]
+    reference = as_runtime(cfg, model, manifest)
+    expected = [reference(scene, scale=1) for scene in scenes]
     feeds = record_inputs(model, [to_tensor(s, cfg.INPUT.FORMAT).permute(1, 2, 0).numpy() for s in scenes[::2]])
     exact = float_graphs(model, feeds)
     for kind in ("int8", "float") if precision == "auto" else (precision,):

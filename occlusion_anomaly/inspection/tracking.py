@@ -14,7 +14,7 @@ import numpy as np
 from ..structures import poses
 from ..structures.pairing import match
 from ..structures.parts import Part
-from ..structures.regions import Region
+from ..structures.regions import Region, union
 
 MIN_OVERLAP = 0.35  # shared area over the geometric mean of both
 PATIENCE = 50  # frames for which a part may go unseen while it should be in view
@@ -150,10 +150,7 @@ def _belt_shift(
     start = np.round(guess).astype(int)
 
     def canvas(masks: Sequence[Region], x: int, y: int) -> np.ndarray:
-        pixels = np.zeros(size[::-1], np.uint8)
-        for mask in masks:
-            own, there = mask.overlap((-x, -y, *size))
-            pixels[there] |= mask.pixels[own]
+        pixels = union(masks, (-x, -y, *size))
         small = max(1, size[0] // cell), max(1, size[1] // cell)
         return cv2.resize(pixels * np.uint8(255), small, interpolation=cv2.INTER_AREA).astype(np.float32)
 

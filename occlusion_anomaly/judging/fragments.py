@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..structures.regions import Region
+from ..structures.regions import Region, union
 from .candidates import Candidate
 from .finder import Finder, along_and_across, wrapped
 
@@ -49,5 +49,4 @@ def _one_part(first: Candidate, second: Candidate, finder: Finder, scale: float)
 def _union(first: Region, second: Region) -> Region:
     boxes = np.array([first.box, second.box])
     (x, y), (right, bottom) = boxes[:, :2].min(0).tolist(), (boxes[:, :2] + boxes[:, 2:]).max(0).tolist()
-    box = x, y, right - x, bottom - y
-    return Region(x, y, first.within(box) | second.within(box))
+    return Region(x, y, union((first, second), (x, y, right - x, bottom - y)).view(bool))

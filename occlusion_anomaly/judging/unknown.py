@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from ..structures import poses
-from ..structures.regions import Region, paste_mask
+from ..structures.regions import Region, paste_mask, union
 from .candidates import Candidate
 
 # Shares of the smallest part's area.
@@ -18,12 +18,9 @@ SCORE = 0.15  # under that of any part that was found
 
 def claimed_cells(parts: Sequence[Candidate], to_output: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """uint8 on the foreground's grid: 1 on and beside the parts' masks."""
-    claimed, to_cells = np.zeros(shape, np.uint8), np.linalg.inv(to_output)
-    for part in parts:
-        region = Region(part.region.x, part.region.y, part.region.pixels.view(np.uint8)).warped(to_cells)
-        own, there = region.overlap((0, 0, shape[1], shape[0]))
-        claimed[there] |= region.pixels[own]
-    return cv2.dilate(claimed, np.ones((3, 3), np.uint8))
+    to_cells = np.linalg.inv(to_output)
+    masks = (Region(part.region.x, part.region.y, part.region.pixels.view(np.uint8)).warped(to_cells) for part in parts)
+    return cv2.dilate(union(masks, (0, 0, shape[1], shape[0])), np.ones((3, 3), np.uint8))
 
 
 def unknown_objects(

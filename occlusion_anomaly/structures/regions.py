@@ -74,6 +74,15 @@ class Region:
         return {"size": [height, width], "counts": encoded["counts"].decode()}
 
 
+def union(masks: Iterable[Region], box: tuple[int, int, int, int]) -> np.ndarray:
+    """uint8 over ``box`` (x, y, width, height): 1 where any of the masks, bool or 0 and 1, is set."""
+    canvas = np.zeros((box[3], box[2]), np.uint8)
+    for mask in masks:
+        own, there = mask.overlap(box)
+        canvas[there] |= mask.pixels[own]
+    return canvas
+
+
 def paste_mask(probabilities: np.ndarray, matrix: np.ndarray, size: tuple[int, int]) -> Region:
     """The pixels of an image of ``size`` (width, height) where a map, drawn through ``matrix``, is above one half."""
     x, y, width, height = cv2.boundingRect((probabilities > 0.5).view(np.uint8))
