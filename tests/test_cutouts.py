@@ -5,6 +5,7 @@ from conftest import SAMPLE, iou, key_mask, photo, write_photos
 
 from occlusion_anomaly import InputError
 from occlusion_anomaly.data.alignment import align
+from occlusion_anomaly.data.annotations import annotation_mask
 from occlusion_anomaly.data.cutouts import lift
 from occlusion_anomaly.data.floors import empty_floor
 from occlusion_anomaly.data.foreground import find_part
@@ -32,6 +33,33 @@ def test_teeth_and_holes_stay_while_shadow_belt_edge_and_crumbs_go(look):
     else:
         assert iou(found, mask) > 0.93
         assert not found[125, 88]  # the ring's hole
+
+
+def test_a_deep_shadow_between_teeth_is_left_out():
+    mask = np.zeros((200, 300), bool)
+    mask[70:110, 40:260] = True
+    mask[110:122, 40:260] = np.arange(220) % 30 < 10
+    shade = cv2.GaussianBlur(np.roll(mask, 14, 0).astype(float), (0, 0), 10)
+    image = photo(np.zeros_like(mask), floor=(200, 200, 200)) * (1 - 0.5 * shade)[..., None]
+    image[mask] = 60
+    found = find_part(cv2.GaussianBlur(image, (0, 0), 1).astype(np.uint8))
+    assert (found & ~mask)[110:].sum() < 150
+    assert found[mask].mean() > 0.98
+
+
+def test_a_marking_of_the_floors_colour_is_no_hole_unless_the_other_parts_have_it_too(tmp_path):
+    for index in range(6):
+        mask = np.zeros((160, 160), np.uint8)
+        cv2.circle(mask, (80, 80), 60, 1, -1)
+        cv2.circle(mask, (round(80 + 40 * np.cos(index)), round(80 + 40 * np.sin(index))), 7, 0, -1)
+        image = photo(mask > 0, seed=index)
+        if index < 2:
+            cv2.circle(image, (80, 95), 7, (90, 90, 90), -1)
+        cv2.imwrite(str(tmp_path / f"{index}.png"), image)
+    for index, record in enumerate(load_photos(tmp_path).records):
+        found = annotation_mask(record, record["annotations"][0])
+        assert found[95, 80]
+        assert not found[round(80 + 40 * np.sin(index)), round(80 + 40 * np.cos(index))]
 
 
 def test_a_small_part_in_a_large_photo_keeps_its_detail():

@@ -13,6 +13,7 @@ from ..io.images import resize
 WORKING_SIZE = 900  # larger photos are searched at this size, then again around the part
 MIN_CONTRAST = 5.0  # in Lab units
 MIN_LENGTH = 24  # pixels
+SHADOW_REACH = 20  # pixels
 
 
 def find_part(image: np.ndarray, in_pieces: bool = False) -> np.ndarray:
@@ -53,13 +54,14 @@ def _foreground(image: np.ndarray) -> np.ndarray:
 
     slope = np.linalg.norm(np.dstack(np.gradient(soft, axis=(0, 1))), axis=2)
     outline = strong & ~_eroded(strong, 3)
-    smooth = slope < max(2.5 * np.median(slope), 0.15 * np.percentile(slope[outline], 75))
+    edge = float(np.percentile(slope[outline], 75))
+    smooth = slope < max(2.5 * np.median(slope), 0.15 * edge)
     count, patches = cv2.connectedComponents(smooth.astype(np.uint8), connectivity=4)
     sizes = np.bincount(patches.ravel(), minlength=count)
     plain = contrast < max(0.4 * level, 2 * noise)
     is_floor = (np.bincount(patches[plain], minlength=count) > 0.3 * sizes) & (sizes >= 12)
     is_floor[0] = False
-    background = is_floor[patches]
+    background = _with_deep_shadows(is_floor[patches], slope / edge)
     core = strong & ~background & (contrast > 0.8 * cv2.dilate(contrast, np.ones((5, 5), np.uint8)))
     core &= contrast > 0.6 * cv2.dilate(contrast, np.ones((15, 15), np.uint8))  # not the shade in a notch
     if not core.any() or not background.any():
@@ -68,6 +70,21 @@ def _foreground(image: np.ndarray) -> np.ndarray:
     to_floor = np.linalg.norm(lab - nearest_colours(soft, background), axis=2)
     mask = ~background & (to_part < to_floor) & (contrast > 0.4 * level)
     return _without_highlights(mask, background | plain)
+
+
+def _with_deep_shadows(background: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    """Grow a little way over steady slopes: a shadow fades evenly, where an edge is a narrow ridge of slope.
+
+    ``slope`` is 1 on a typical stretch of the outline.
+    """
+    steady = cv2.morphologyEx(slope, cv2.MORPH_OPEN, np.ones((5, 5), np.uint8))
+    cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
+    fading = (slope < np.minimum(steady + 0.1, 0.4)).astype(np.uint8)
+    fading = cv2.morphologyEx(fading, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))  # no way in through a gap in an edge
+    grown = background.astype(np.uint8)
+    for _ in range(SHADOW_REACH):
+        grown |= cv2.dilate(grown, cross) & fading
+    return grown > 0
 
 
 def _floor_colours(lab: np.ndarray) -> np.ndarray:

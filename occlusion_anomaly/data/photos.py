@@ -12,8 +12,9 @@ from ..io.images import common_white_level, list_files, read_image
 from ..io.label_folders import is_label_folder
 from ..io.labels import Dataset, load_labels
 from ..structures.regions import Region
-from .annotations import Record
+from .annotations import Record, annotation_region
 from .foreground import find_part
+from .holes import without_false_holes
 
 logger = logging.getLogger(__name__)
 AREA_RANGE = (0.5, 1.6)  # of the median; beyond it, a photo shows touching parts or only a piece of one
@@ -58,6 +59,9 @@ def load_photos(folder: Path, progress: bool = False) -> Dataset:
 
     for category_id in range(len(categories)):
         members = [record for record in records if record["annotations"][0]["category_id"] == category_id]
+        masks = [annotation_region(record, record["annotations"][0]) for record in members]
+        for record, mask in zip(members, without_false_holes(masks), strict=True):
+            record["annotations"][0].update(segmentation=mask.rle(record["width"], record["height"]), area=mask.area)
         areas = np.array([record["annotations"][0]["area"] for record in members])
         for record, ratio in zip(members, areas / np.median(areas) if members else (), strict=True):
             if not AREA_RANGE[0] <= ratio <= AREA_RANGE[1]:
