@@ -1,6 +1,7 @@
 """The steps around the networks, with maps that are made by hand."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -68,6 +69,17 @@ def piece(left, width, anomaly_score, angle=0):
 def test_only_pieces_of_one_broken_part_join(second, expected):
     joined = join_fragments([piece(0, 50, 3), second], FINDER, 1)
     assert [(each.region.area, each.anomaly_score) for each in joined] == expected
+
+
+@pytest.mark.parametrize(("left", "count"), [(40, 1), (50, 2)])
+def test_pieces_that_claim_the_same_pixels_join_though_each_seems_half_covered(left, count):
+    pieces = [replace(piece(x, 50, 3), visible_fraction=0.5) for x in (0, left)]
+    assert len(join_fragments(pieces, FINDER, 1)) == count
+
+
+def test_a_class_that_is_named_unknown_is_no_unknown_object():
+    known, other = (judged(piece(0, 50, s), VerdictRule(0, 0.5), ["unknown"], (99, 99)) for s in (-1, math.inf))
+    assert (known.unknown, other.unknown) == (False, True)
 
 
 def test_what_counts_as_an_unknown_object():

@@ -57,7 +57,7 @@ def list_piles(folder: Path) -> list[Path]:
 def calibrate_on_piles(inspector: Inspector, paths: Iterable[Path], false_reject: float, progress: bool) -> Calibration:
     scores = []
     for path in tqdm(paths, "Calibrating", unit="pile", disable=not progress):
-        known = (part for part in inspector(path).parts if part.category != "unknown")
+        known = (part for part in inspector(path).parts if not part.unknown)
         scores += [part.anomaly_score for part in known if part.visible_fraction >= inspector.runtime.rule.min_visible]
     if len(scores) < MIN_PILE_PARTS:
         raise FileError(path.parent, f"only {len(scores)} parts were found in view here; {MIN_PILE_PARTS} are needed")

@@ -46,7 +46,7 @@ def _good_parts_in_scenes(runtime: Runtime, scenes: SceneMapper, count: int, pro
     for _ in tqdm(range(count), "Calibrating", unit="pile", disable=not progress):
         scene = scenes({})
         truth = scene["instances"]
-        parts = [part for part in runtime(to_bgr(scene["image"], scenes.image_format), 1) if part.category != "unknown"]
+        parts = [part for part in runtime(to_bgr(scene["image"], scenes.image_format), 1) if not part.unknown]
         masks = [Region(0, 0, mask).tight().rle(scenes.size, scenes.size) for mask in truth.gt_masks.tensor.numpy()]
         for row, column in match(overlaps(masks, [part.segmentation for part in parts])).items():
             if not truth.gt_defective[row] and truth.gt_visible_fractions[row] >= runtime.rule.min_visible:

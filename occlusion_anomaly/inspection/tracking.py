@@ -76,7 +76,7 @@ class _Track:
 
     def add(self, part: Part, frame: int, image: np.ndarray) -> None:
         self.mask, self.moved, self.last_frame, self.unseen = part.region, np.zeros(2), frame, 0
-        kind = part.category == "unknown"
+        kind = part.unknown
         self.counts[kind] += 1
         views = self.views[kind]
         box = poses.bounds(part.view.matrix, (0, 0, *part.view.size)) if part.view else part.region.box

@@ -65,4 +65,5 @@ def judged(candidate: Candidate, rule: VerdictRule, categories: Sequence[str], s
         region=candidate.region,
         image_size=size,
         view=candidate.view,
+        unknown=unknown,
     )

@@ -11,6 +11,7 @@ from .finder import Finder, along_and_across, wrapped
 
 MAX_AREA = 1.45  # of all pieces together, against a whole part
 MAX_TURN = 45  # degrees
+CONTESTED = 0.07  # of the smaller piece
 
 
 def join_fragments(parts: Sequence[Candidate], finder: Finder, scale: float) -> list[Candidate]:
@@ -39,11 +40,14 @@ def _one_part(first: Candidate, second: Candidate, finder: Finder, scale: float)
     assert second.view is not None
     x, y = np.subtract(first.view.centre, second.view.centre)
     along, across = along_and_across(x, y, np.array(first.angle))
-    near = np.hypot(along / length, across / width) < 0.75
-    if not near or abs(wrapped(np.array(first.angle - second.angle), period)) > MAX_TURN:
+    distance = np.hypot(along / length, across / width)
+    if distance >= 0.75 or abs(wrapped(np.array(first.angle - second.angle), period)) > MAX_TURN:
         return False
-    whole = sum(each.region.area / each.visible_fraction for each in (first, second))
-    return whole - first.region.shared_area(second.region) < MAX_AREA * finder.areas[first.category_id] * scale**2
+    shared = first.region.shared_area(second.region)
+    # Two parts never show in the same pixels. Where both claim some, each takes the other piece for what covers it.
+    contested = distance < 0.5 and shared > CONTESTED * min(first.region.area, second.region.area)
+    whole = sum(each.region.area / (1 if contested else each.visible_fraction) for each in (first, second))
+    return whole - shared < MAX_AREA * finder.areas[first.category_id] * scale**2
 
 
 def _union(first: Region, second: Region) -> Region:

@@ -70,6 +70,7 @@ class Part:
     region: Region = field(repr=False)  #: the visible mask, in its tight box
     image_size: tuple[int, int] = field(repr=False)  #: (width, height)
     view: UprightView | None = field(default=None, repr=False)  #: from the upright head
+    unknown: bool = False  #: it is like no part; a class may be named "unknown" too
 
     @property
     def centre(self) -> tuple[float, float]:
