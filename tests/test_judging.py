@@ -28,6 +28,10 @@ def test_crossing_parts_are_both_proposed_and_neighbouring_maps_agree_on_one():
     assert FINDER.decode(maps, 0.1).poses == pytest.approx(np.array([[92, 72, 36, 100], [88, 72, 120, 100]]))
 
 
+def test_the_finders_margin_adds_no_edge_to_an_even_belt():
+    assert np.unique(FINDER.shrink(np.full((70, 90, 3), 30, np.uint8))).tolist() == [30]
+
+
 def test_too_many_proposals_are_refused_and_not_cut_short():
     with pytest.raises(InputError, match="limit"):
         FINDER.decode(np.ones((4, 24, 40, 40), np.float32), 0.1)

@@ -14,10 +14,12 @@ from ..structures.parts import REASONS, UprightView
 from ..structures.poses import Pose
 from ..structures.regions import paste_mask
 from .candidates import Candidate
-from .finder import FILL, Proposals
+from .finder import Proposals
 
 MASK_STRIDE, DEFECT_STRIDE = 2, 4
+MASK_LEVEL = 0.35  # at one half, a pixel that the head cannot assign to either of two parts would go to neither
 CROPS_AT_ONCE = 16  # bounds memory
+FILL = (116, 116, 116)  # beyond the frame: about zero once it is normalised
 
 #: What `Examiner.crops` gives -> class probabilities (N, K + 1), probabilities of the visible and the whole mask
 #: (N, 2, H / 2, W / 2), defect logits (N, H / 4, W / 4), anomaly scores (N,) and the logits of REASONS (N, 3).
@@ -66,7 +68,7 @@ class Examiner:
             for i in np.flatnonzero((scores >= self.score_thresh) & (visible > 0)):
                 matrix = to_output @ matrices[i]
                 candidate = Candidate(
-                    region=paste_mask(masks[i, 0], matrix @ poses.scaling(MASK_STRIDE, MASK_STRIDE), size),
+                    region=paste_mask(masks[i, 0], matrix @ poses.scaling(MASK_STRIDE, MASK_STRIDE), size, MASK_LEVEL),
                     category_id=int(chunk.classes[i]),
                     score=float(scores[i]),
                     anomaly_score=float(anomaly_scores[i]),

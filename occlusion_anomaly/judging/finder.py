@@ -18,9 +18,8 @@ from ..errors import InputError
 ANGLE_STEP = 15
 CELL, FOREGROUND_CELL, DIVISOR = 8, 2, 16  # in the pixels of the shrunk image
 TILE = 1024  # larger shrunk images are searched piece by piece, which bounds memory
-SAME_POSE = 0.45  # proposals closer than this, by `Finder.distances`, are one
+SAME_POSE = 0.35  # proposals closer than this, by `Finder.distances`, are one
 MAX_PROPOSALS = 20_000
-FILL = (116, 116, 116)  # beyond the frame: about zero once it is normalised
 
 #: (h, w, 3) uint8 -> maps (4, M, h / 8, w / 8), and the logits (2, h / 2, w / 2) of "any object" and "a foreign one".
 #: The maps are the objectness logit, the offsets to x and y in cells, and the offset to the angle in steps.
@@ -72,9 +71,9 @@ class Finder:
         return np.array([(k, angle) for k, order in periods for angle in range(0, 360 // order, ANGLE_STEP)]).T
 
     def shrink(self, image: np.ndarray) -> np.ndarray:
-        """The network's input for an image in network pixels."""
+        """The network's input for an image in network pixels. A plain margin would look like a foreign object."""
         right, bottom = (-side % (DIVISOR * self.downscale) for side in image.shape[1::-1])
-        padded = cv2.copyMakeBorder(image, 0, bottom, 0, right, cv2.BORDER_CONSTANT, value=FILL)
+        padded = cv2.copyMakeBorder(image, 0, bottom, 0, right, cv2.BORDER_REPLICATE)
         return cv2.resize(padded, None, fx=1 / self.downscale, fy=1 / self.downscale, interpolation=cv2.INTER_AREA)
 
     def search(self, network: FinderNetwork, image: np.ndarray) -> tuple[Proposals, np.ndarray]:

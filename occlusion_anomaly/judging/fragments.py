@@ -9,8 +9,9 @@ from ..structures.regions import Region, union
 from .candidates import Candidate
 from .finder import Finder, along_and_across, wrapped
 
-MAX_AREA = 1.45  # of all pieces together, against a whole part
+MAX_AREA = 1.3  # of all pieces together, against a whole part
 MAX_TURN = 45  # degrees
+MAX_DISTANCE, CONTESTED_DISTANCE = 0.75, 0.5  # between the poses, in the part's lengths and widths
 CONTESTED = 0.07  # of the smaller piece
 
 
@@ -41,11 +42,11 @@ def _one_part(first: Candidate, second: Candidate, finder: Finder, scale: float)
     x, y = np.subtract(first.view.centre, second.view.centre)
     along, across = along_and_across(x, y, np.array(first.angle))
     distance = np.hypot(along / length, across / width)
-    if distance >= 0.75 or abs(wrapped(np.array(first.angle - second.angle), period)) > MAX_TURN:
+    if distance >= MAX_DISTANCE or abs(wrapped(np.array(first.angle - second.angle), period)) > MAX_TURN:
         return False
     shared = first.region.shared_area(second.region)
     # Two parts never show in the same pixels. Where both claim some, each takes the other piece for what covers it.
-    contested = distance < 0.5 and shared > CONTESTED * min(first.region.area, second.region.area)
+    contested = distance < CONTESTED_DISTANCE and shared > CONTESTED * min(first.region.area, second.region.area)
     whole = sum(each.region.area / (1 if contested else each.visible_fraction) for each in (first, second))
     return whole - shared < MAX_AREA * finder.areas[first.category_id] * scale**2
 

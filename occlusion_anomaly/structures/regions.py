@@ -83,12 +83,12 @@ def union(masks: Iterable[Region], box: tuple[int, int, int, int]) -> np.ndarray
     return canvas
 
 
-def paste_mask(probabilities: np.ndarray, matrix: np.ndarray, size: tuple[int, int]) -> Region:
-    """The pixels of an image of ``size`` (width, height) where a map, drawn through ``matrix``, is above one half."""
-    x, y, width, height = cv2.boundingRect((probabilities > 0.5).view(np.uint8))
+def paste_mask(probabilities: np.ndarray, matrix: np.ndarray, size: tuple[int, int], level: float = 0.5) -> Region:
+    """The pixels of an image of ``size`` (width, height) where a map, drawn through ``matrix``, is above ``level``."""
+    x, y, width, height = cv2.boundingRect((probabilities > level).view(np.uint8))
     near = Region(0, 0, probabilities).within((x - 1, y - 1, width + 2, height + 2))
     soft = Region(x - 1, y - 1, near).warped(matrix).clipped(*size)
-    return Region(soft.x, soft.y, soft.pixels > 0.5).tight()
+    return Region(soft.x, soft.y, soft.pixels > level).tight()
 
 
 class RegionList:
