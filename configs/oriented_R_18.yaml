@@ -12,7 +12,7 @@ MODEL:
     NAME: OrientedProposalGenerator
   ROI_HEADS:
     NAME: ""
-    SCORE_THRESH_TEST: 0.18
+    SCORE_THRESH_TEST: 0.25
 INPUT:
   FORMAT: RGB
   MIN_SIZE_TEST: 0
@@ -38,11 +38,13 @@ OCCLUSION_ANOMALY:
   PASTE:
     ENABLED: true
     COUNT: [1, 8]
-    DAMAGE: 0.45
+    DAMAGE: 0.6
+    BLEMISHES: 0.5
     REFLECTIONS: 0.25
-    FOREIGN: 0.15
+    FOREIGN: 0.3
   HEAD:
     NAME: UprightHead
+    SCORE_CELLS: 12
   SOLVER:
     OPTIMIZER: Muon
     FROZEN_NORM_SHARE: 0.2

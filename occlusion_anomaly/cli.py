@@ -122,7 +122,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("good", type=Path, metavar="GOOD", help="a folder of photos with one good part each, or labels")
     add("--out", type=Path, required=True, metavar="MODEL", help="the folder to save the model in")
     add("--piles", type=Path, metavar="GOOD_PILES", help=f"{piles_help}, to train on and to set the threshold")
-    add("--minutes", type=float, metavar="M", help="about the most time to take (default: 13)")
+    add("--minutes", type=float, metavar="M", help="about the most time to take (default: 14)")
     add("--false-reject", type=float, metavar="R", help=f"{rate_help} (default: 0.02)")
     add("--seed", type=int, metavar="N", help="default: 0")
     add("--steps", type=_positive, metavar="N", help="train for N steps instead of --minutes")

@@ -70,6 +70,8 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.PASTE.TILT = 1.0
     # Share of pasted parts that are mirrored, as a dark band, in what lies beneath them.
     node.PASTE.REFLECTIONS = 0.0
+    # Share of pasted parts that get other glints, or specks of dust. Neither is a defect.
+    node.PASTE.BLEMISHES = 0.0
     # Share of pasted good parts that get made-up damage, and so count as defective.
     node.PASTE.DAMAGE = 0.0
     # Share of heaps that get a made-up foreign object too. It covers parts, and has no label.
@@ -99,6 +101,8 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.HEAD.PART_LENGTH = 160.0
     # UprightHead: its trunk's depth, as in PROPOSALS.BLOCKS.
     node.HEAD.BLOCKS = [1, 1, 1]
+    # UprightHead: the anomaly score is the mean of this many of the defect map's highest cells.
+    node.HEAD.SCORE_CELLS = 4
     # UprightHead: ResNet-18 weights for its trunk, loaded when MODEL.WEIGHTS has none for it.
     node.HEAD.WEIGHTS = "timm://resnet18.a1_in1k"
 

@@ -18,6 +18,7 @@ from occlusion_anomaly.data import RotatePasteMapper, dataset_records
 from occlusion_anomaly.data.layers import to_instances
 from occlusion_anomaly.engine.lazy import load_lazy_config
 from occlusion_anomaly.judging.candidates import Candidate, distinct
+from occlusion_anomaly.modeling import UprightHead
 from occlusion_anomaly.structures.regions import Region
 
 PARTS = ["OCCLUSION_ANOMALY.PARTS.LENGTHS", [80], "OCCLUSION_ANOMALY.PARTS.WIDTHS", [20]]
@@ -201,6 +202,15 @@ def test_the_upright_head_judges_a_stock_mask_rcnns_detections(instant_cfg):
     x, y, width, height = candidate.region.box
     assert (candidate.angle % 180, x + width / 2, y + height / 2) == pytest.approx((135, 200, 200), abs=1.5)
     assert candidate.category_id == 1
+
+
+@pytest.mark.parametrize(("saved", "cells"), [("", 4), (", SCORE_CELLS: 12", 12)])
+def test_a_config_saved_without_score_cells_keeps_the_score_that_its_threshold_was_set_on(tmp_path, saved, cells):
+    (tmp_path / "config.yaml").write_text(f"OCCLUSION_ANOMALY: {{HEAD: {{NAME: UprightHead{saved}}}}}")
+    head = UprightHead(load_config(tmp_path / "config.yaml", with_bases=False)).eval().requires_grad_(False)
+    crops = np.random.randint(256, size=(1, 96, 192, 3), dtype=np.uint8)
+    _, _, defects, scores, _ = head.examine(crops, np.zeros((1, 1, 24, 48), np.float32))
+    assert scores[0] == pytest.approx(np.sort(defects.ravel())[-cells:].mean(), abs=1e-6)
 
 
 def test_a_saved_config_reads_back_and_runs_no_code(tmp_path):

@@ -12,9 +12,10 @@ from detectron2.data.datasets import register_coco_instances
 from occlusion_anomaly.config import DEFAULT_CONFIG, config_file, load_config
 from occlusion_anomaly.data import Paste, RandomPaste, RotatePasteMapper, SceneMapper, StepRotation, dataset_records
 from occlusion_anomaly.data.cutouts import lift, upright
-from occlusion_anomaly.data.damage import KINDS, damage
+from occlusion_anomaly.data.damage import KINDS, MIN_DEFECT_PIXELS, Blank, bend, damage
 from occlusion_anomaly.data.layers import to_instances
 from occlusion_anomaly.data.paste import Shadow, place
+from occlusion_anomaly.data.variation import blemished, measure_variation, reshaped
 from occlusion_anomaly.engine.preparation import prepare
 from occlusion_anomaly.structures.poses import Pose
 from occlusion_anomaly.structures.regions import Region
@@ -101,6 +102,57 @@ def test_damage_is_marked_where_the_part_changed(kind):
         assert cv2.dilate(changed.astype(np.uint8), np.ones((5, 5)))[marked].mean() > 0.95
 
 
+def test_a_bent_part_still_lies_along_its_pose():
+    mask = np.zeros((160, 160), bool)
+    mask[76:85, 20:141] = True
+    rod = upright(lift(photo(mask), Region(0, 0, mask).tight()), Pose(80.5, 80.5, 0, 120), 0, False)
+    sags = []
+    for _ in range(20):
+        region = damage(rod, bend).region
+        y, x = np.add(np.argwhere(region.pixels[..., 3] > 127), (region.y + 0.5, region.x + 0.5)).T
+        assert np.polyfit(x, y, 1) == pytest.approx([0, 0], abs=0.6)
+        assert abs(np.polyfit(x, y, 1)[0]) < 0.02
+        sags.append(np.ptp(y) - 8)
+    assert np.median(sags) > 6
+
+
+def test_a_part_gives_way_where_it_is_thinnest():
+    mask = np.zeros((160, 160), bool)
+    mask[65:95, 20:60] = mask[65:95, 100:140] = mask[78:82, 60:100] = True
+    blank = Blank(upright(lift(photo(mask), Region(0, 0, mask).tight()), Pose(80, 80, 0, 120), 0, False))
+    for _ in range(5):
+        assert blank.beyond(0.2, 0.5, 0.8, crosswise=3)[1] == pytest.approx(blank.points.mean(0), abs=3)
+
+
+def disc(radius, x=0):
+    mask = cv2.circle(np.zeros((160, 160), np.uint8), (80 + x, 80), radius, 1, -1) > 0
+    return upright(lift(photo(mask), Region(0, 0, mask).tight()), Pose(80.5, 80.5, 0, 100), 0, False)
+
+
+def test_only_parts_that_vary_by_nature_are_reshaped():
+    assert measure_variation([disc(49), disc(51)]) == pytest.approx(0.02, abs=0.003)
+    two_sided = [disc(40, x) for x in (-10, 10) * 4]
+    assert reshaped(two_sided[0], measure_variation(two_sided)) is two_sided[0]
+    box = (-80, -80, 160, 160)
+    masks = [
+        each.region.within(box)[..., 3] > 127 for each in (disc(50), *(reshaped(disc(50), 0.03) for _ in range(20)))
+    ]
+    overlaps = [iou(masks[0], mask) for mask in masks[1:]]
+    assert min(overlaps) > 0.8
+    assert np.mean(overlaps) < 0.98
+
+
+def test_a_blemish_keeps_the_outline_and_is_smaller_than_a_defect():
+    plain = disc(50)
+    for _ in range(40):
+        marked = blemished(plain)
+        change = cv2.absdiff(marked.region.pixels, plain.region.pixels)
+        assert not marked.defective
+        assert not change[..., 3].any()
+        spots = cv2.connectedComponentsWithStats((change.max(2) > 64).astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
+        assert spots.max(initial=0) <= MIN_DEFECT_PIXELS
+
+
 def test_scenes_have_empty_belts_cut_parts_and_damage(good_keys):
     options = ["OCCLUSION_ANOMALY.SCENES.CROP_PIXELS", 3000, "OCCLUSION_ANOMALY.SCENES.SIZE", 128]
     cfg = load_config(config_file(DEFAULT_CONFIG), [*OFFLINE, *options, "OCCLUSION_ANOMALY.SCENES.EMPTY", 0.2])
@@ -109,7 +161,7 @@ def test_scenes_have_empty_belts_cut_parts_and_damage(good_keys):
     empty = [scene["image"].float().mean() for scene in scenes if not len(scene["instances"])]
     assert 3 <= len(empty) <= 20
     assert np.mean(empty) == pytest.approx(90, abs=12)  # the photos' own floor
-    assert 0.3 < torch.cat([scene["instances"].gt_defective for scene in scenes]).float().mean() < 0.6
+    assert 0.45 < torch.cat([scene["instances"].gt_defective for scene in scenes]).float().mean() < 0.75
     assert any(scene["instances"].gt_masks.tensor[:, 0].any() for scene in scenes)
     for scene in scenes:
         assert_tight_boxes(scene["instances"])

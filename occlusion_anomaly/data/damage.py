@@ -23,13 +23,14 @@ MIN_DEFECT_PIXELS = 10
 class Blank:
     """A padded copy of a cut-out, with the measures that the kinds of damage share."""
 
-    def __init__(self, cutout: Cutout) -> None:
+    def __init__(self, cutout: Cutout, room: float = 0.15) -> None:
+        """``room`` is how far, in lengths, a piece may move out of the cut-out's box."""
         self.length = cutout.length
-        self.pad = pad = int(0.15 * cutout.length) + 2
+        self.pad = pad = int(room * cutout.length) + 2
         self.pixels = cv2.copyMakeBorder(cutout.region.pixels, pad, pad, pad, pad, cv2.BORDER_REPLICATE)
         self.pixels[..., 3] = np.pad(cutout.region.pixels[..., 3], pad)
         self.mask = self.pixels[..., 3] > 127
-        self.points = np.argwhere(self.mask)[:, ::-1].astype(np.float32)
+        self.points = cv2.findNonZero(self.mask.view(np.uint8)).reshape(-1, 2).astype(np.float32)
         self.size = float(np.sqrt(len(self.points)))
         height, width = self.mask.shape
         self.x, self.y = np.arange(width, dtype=np.float32)[None], np.arange(height, dtype=np.float32)[:, None]
@@ -45,13 +46,17 @@ class Blank:
         cell = max(2.0, log_uniform(0.03, 0.3) * self.size)
         return smooth_noise(self.mask.shape, cell) * (cell * np.random.uniform(0, 0.35))
 
-    def beyond(self, share: float) -> tuple[np.ndarray, np.ndarray]:
-        """Signed distance from a line that has ``share`` of the part on its positive side, and a point on it."""
-        stretch = self.points.std(0) + 1e-3  # long parts break across their length
-        direction = np.random.standard_normal(2) * stretch ** np.random.uniform(0, 1)
+    def beyond(self, *shares: float, crosswise: float = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Signed distance from a line that has a share of the part on its positive side, and a point on it.
+
+        Of several ``shares``, that is taken at which the part is thinnest, and so weakest.
+        Long parts mostly give way across their length, and the more surely the higher ``crosswise`` is.
+        """
+        stretch = self.points.std(0) + 1e-3
+        direction = np.random.standard_normal(2) * stretch ** (crosswise + np.random.rand())
         direction = (direction / np.linalg.norm(direction)).astype(np.float32)
         along = self.points @ direction
-        offset = np.quantile(along, 1 - share)
+        offset = min(np.quantile(along, 1 - np.array(shares)), key=lambda each: np.sum(abs(along - each) < 2))
         pivot = self.points[abs(along - offset) <= abs(along - offset).min() + 1].mean(0)
         return self.x * direction[0] + self.y * direction[1] - np.float32(offset), pivot
 
@@ -79,7 +84,8 @@ class Blank:
 
     def remapped(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         x, y = x.astype(np.float32), y.astype(np.float32)
-        return cv2.remap(self.pixels, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        # Cubic, or the model would know a bent part by its blur.
+        return cv2.remap(self.pixels, x, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
     def difference(self, pixels: np.ndarray) -> np.ndarray:
         change = cv2.absdiff(pixels, self.pixels)
@@ -102,9 +108,15 @@ def _distance_to(mask: np.ndarray) -> np.ndarray:
     return cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3)
 
 
+def _coordinates(places: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The x and y of complex numbers that count from ``origin``."""
+    return (places.real + origin[0]).astype(np.float32), (places.imag + origin[1]).astype(np.float32)
+
+
 def cut(blank: Blank) -> Damaged:
     """An end or a side has broken off."""
-    distance, _ = blank.beyond(log_uniform(0.01, 0.2) if np.random.rand() < 0.4 else np.random.uniform(0.15, 0.65))
+    shares = [log_uniform(0.01, 0.2)] if np.random.rand() < 0.4 else np.random.uniform(0.1, 0.65, pick((1, 3)))
+    distance, _ = blank.beyond(*shares, crosswise=0.3)
     return blank.removed(np.clip(distance + blank.roughness() + 0.5, 0, 1))
 
 
@@ -182,14 +194,22 @@ def crack(blank: Blank) -> Damaged:
 
 
 def bend(blank: Blank) -> Damaged:
-    """One end has turned about a point inside the part."""
-    distance, pivot = blank.beyond(np.random.uniform(0.1, 0.5))
+    """One end has turned about a point inside the part.
+
+    The whole is then turned back to fit its pose best. A pose along one end would have the other outside the crop.
+    """
+    distance, pivot = blank.beyond(*np.random.uniform(0.1, 0.5, pick((1, 4))), crosswise=1)
     ramp = np.clip(distance / (log_uniform(0.03, 0.15) * blank.length) + 0.5, 0, 1)
-    angle = ramp * np.float32(np.radians(np.random.uniform(9, 32)) * either_sign())
-    cos, sin, x, y = np.cos(angle), np.sin(angle), blank.x - pivot[0], blank.y - pivot[1]
-    pixels = blank.remapped(pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos)
-    outline = (pixels[..., 3] > 127) != blank.mask
-    return pixels, outline & (outline.sum() > 0.15 * len(blank.points))  # a turned piece of a disc is still a disc
+    angle = ramp * np.float32(np.radians(np.random.uniform(10, 38)) * either_sign())
+    places = blank.x - pivot[0] + 1j * (blank.y - pivot[1])
+    straight = places[blank.mask]
+    bent = straight * np.exp(-1j * angle[blank.mask])
+    turn = np.exp(1j * np.angle(np.vdot(straight - straight.mean(), bent - bent.mean())))
+    places = (places - straight.mean()) * turn + bent.mean()
+    angle = cv2.remap(angle, *_coordinates(places, pivot), cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+    pixels = blank.remapped(*_coordinates(places * (np.cos(angle) + 1j * np.sin(angle)), pivot))
+    outline = cv2.absdiff(pixels, blank.pixels)[..., 3] > 127
+    return pixels, outline & (outline.sum() > 0.12 * len(blank.points))  # a turned piece of a disc is still a disc
 
 
 def dent(blank: Blank) -> Damaged:
@@ -256,12 +276,12 @@ def swap(blank: Blank) -> Damaged:
 
 #: How often each kind is drawn, and the reason that the model should give for it.
 KINDS: dict[Callable[[Blank], Damaged], tuple[float, Reason]] = {
-    cut: (0.15, "missing material"),
+    cut: (0.18, "missing material"),
     bite: (0.06, "missing material"),
     shave: (0.05, "missing material"),
-    limb: (0.19, "missing material"),
+    limb: (0.17, "missing material"),
     crack: (0.08, "shape"),
-    bend: (0.13, "shape"),
+    bend: (0.12, "shape"),
     dent: (0.04, "shape"),
     burr: (0.03, "shape"),
     stain: (0.07, "surface"),
@@ -272,6 +292,7 @@ KINDS: dict[Callable[[Blank], Damaged], tuple[float, Reason]] = {
 }
 
 
+ROOM = {crack: 0.15, bend: 0.12, limb: 0.07, dent: 0.06, burr: 0.06}  # the time of every kind grows with it
 SMALL_KINDS = (shave, limb, dent, burr, scratch, scuff, scuff, swap)
 SMALL = 0.04  # of the part's area
 
@@ -287,9 +308,9 @@ def damage(cutout: Cutout, kind: Callable[[Blank], Damaged] | None = None) -> Cu
     """
     if np.count_nonzero(cutout.region.pixels[..., 3] > 127) < 4 * MIN_DEFECT_PIXELS:
         return cutout
-    blank = Blank(cutout)
     for _ in range(5):
         drawn = kind or _draw_kind()
+        blank = Blank(cutout, ROOM.get(drawn, 0.03))
         pixels, changed = drawn(blank)
         left = pixels[..., 3] > 127
         if changed.sum() >= MIN_DEFECT_PIXELS and left.sum() >= 0.25 * len(blank.points):

@@ -8,9 +8,12 @@ from .cutouts import FOREIGN, Cutout
 from .sampling import either_sign, log_uniform, pick, smooth_noise
 
 
-def foreign_object(part: Cutout) -> Cutout:
-    """A chip of ``part``, or a union of rods, discs and shards up to its length, in its material or in any other."""
-    if np.random.rand() < 0.2:
+def foreign_object(part: Cutout, floor: np.ndarray) -> Cutout:
+    """A chip of ``part``, or a union of rods, discs and shards up to its length.
+
+    Those are of its material, of any other, or near the colour of the ``floor``, where only their texture shows.
+    """
+    if np.random.rand() < 0.15:
         return _chip(part)
     side = max(16, int(part.length * log_uniform(0.25, 1.0)))
     alpha, flatness = np.zeros((side, side), np.uint8), log_uniform(0.15, 1)
@@ -26,10 +29,13 @@ def foreign_object(part: Cutout) -> Cutout:
             cv2.fillPoly(alpha, [cv2.convexHull(points)], (255,), cv2.LINE_AA)
     own = part.region.pixels[..., :3][part.region.pixels[..., 3] > 127]
     first, second = (own[np.random.randint(len(own))] if np.random.rand() < 0.35 else _any_colour() for _ in range(2))
-    blend = np.clip(0.3 + np.random.rand() * smooth_noise(alpha.shape, log_uniform(2, side)), 0, 1)[..., None]
+    if np.random.rand() < 0.35:
+        first = floor + np.random.normal(0, 12) + np.random.standard_normal(3) * pick((0, 12))
+        second = first + np.random.uniform(25, 70) * either_sign()
+    blend = np.clip(0.3 + np.random.rand() * smooth_noise(alpha.shape, log_uniform(2, side / 2)), 0, 1)[..., None]
     depth = cv2.distanceTransform(alpha, cv2.DIST_L2, 3)
     light = 1 - np.random.uniform(-0.2, 0.6) * np.exp(-depth / log_uniform(1, 6))
-    ribs = np.sin(np.arange(side) / log_uniform(0.6, 4)) * pick((0, 0, 0.3))
+    ribs = np.sin(np.arange(side) / log_uniform(0.6, 4)) * pick((0, 0, 0.15, 0.3))
     colours = (first * (1 - blend) + second * blend) * (light + ribs)[..., None]
     pixels = np.dstack([np.clip(colours, 0, 255).astype(np.uint8), alpha])
     return Cutout(Region(-side // 2, -side // 2, pixels), side, FOREIGN, np.random.uniform(0, 360))

@@ -16,6 +16,7 @@ from .annotations import Record, annotation_mask, coverage, objects, read_record
 from .cutouts import Cutout, lift, upright
 from .floors import empty_floor
 from .sampling import pick
+from .variation import measure_variation, reshaped
 
 MAX_FLOORS = 40
 FLOOR_SIZE = 1024  # network pixels kept around a photo's part
@@ -44,6 +45,7 @@ class PartLibrary:
     floors: list[np.ndarray]
     shapes: list[Shape]  #: per class
     scale: float  #: network pixels per photo pixel
+    variations: list[float]  #: per class; see `measure_variation`
 
     @property
     def good_counts(self) -> list[int]:
@@ -51,7 +53,8 @@ class PartLibrary:
         return [sum(s.category_id == k and not s.defective for s in self.specimens) for k in range(len(self.shapes))]
 
     def draw_cutout(self) -> Cutout:
-        return pick(pick(self.specimens).cutouts)
+        cutout = pick(pick(self.specimens).cutouts)
+        return reshaped(cutout, self.variations[cutout.category_id])
 
     def split(self, share: float) -> tuple["PartLibrary", "PartLibrary"]:
         """Hold ``share`` of each class's good parts out, evenly through the photos, and at least one."""
@@ -134,7 +137,7 @@ def build_library(records: Sequence[Record], categories: Sequence[str], cfg: Cfg
             floors.append(_floor(record, image))
 
     specimens: dict[int, Specimen] = {}
-    shapes = []
+    shapes, variations = [], []
     for category_id, name in enumerate(categories):
         members = [i for i, each in enumerate(found) if each[1]["category_id"] == category_id]
         good = [i for i in members if not found[i][1].get("defective")]
@@ -147,7 +150,8 @@ def build_library(records: Sequence[Record], categories: Sequence[str], cfg: Cfg
             file_name, _, raw, trimmed = found[i]
             first, second = (upright(part, pose, category_id, i not in good) for part in (raw, trimmed))
             specimens[i] = Specimen(file_name, (first, second))
-    return PartLibrary([specimens[i] for i in sorted(specimens)], floors, shapes, scale)
+        variations.append(measure_variation([specimens[i].cutouts[0] for i in good]))
+    return PartLibrary([specimens[i] for i in sorted(specimens)], floors, shapes, scale, variations)
 
 
 def _floor(record: Record, image: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from .foreign import foreign_object
 from .layers import Layer
 from .rotation import StepRotation, build_rotation
 from .sampling import log_uniform, pick, smooth_noise
+from .variation import blemished
 
 
 @dataclass(frozen=True)
@@ -92,13 +93,14 @@ class RandomPaste(T.Augmentation):
         damage_share: float = 0.0,
         foreign_share: float = 0.0,
         reflection_share: float = 0.0,
+        blemish_share: float = 0.0,
     ) -> None:
         """Without ``rotation``, a part keeps the angle that it had in its photo."""
         super().__init__()
         if not 0 <= count[0] <= count[1]:
             raise InputError(f"the paste count must be (fewest, most), not {count}")
         self.draw_cutout, self.count, self.rotation = draw_cutout, count, rotation
-        self.foreign_share, self.reflection_share = foreign_share, reflection_share
+        self.foreign_share, self.reflection_share, self.blemish_share = foreign_share, reflection_share, blemish_share
         self.shading, self.shadow, self.tilt, self.damage_share = shading, shadow, tilt, damage_share
 
     @classmethod
@@ -113,6 +115,7 @@ class RandomPaste(T.Augmentation):
             "damage_share": node.DAMAGE,
             "foreign_share": node.FOREIGN,
             "reflection_share": node.REFLECTIONS,
+            "blemish_share": node.BLEMISHES,
         }
 
     def get_transform(self, image: np.ndarray, boxes: np.ndarray | None = None) -> Paste:
@@ -127,9 +130,12 @@ class RandomPaste(T.Augmentation):
         drops = list(zip(cutouts, _heap(cutouts, image.shape[1::-1], boxes), strict=True))
         for _ in range(pick((1, 2)) if np.random.rand() < self.foreign_share else 0):
             centre = np.random.uniform(0.1, 0.9, 2) * image.shape[1::-1]
-            drops.insert(np.random.randint(len(drops) + 1), (foreign_object(cutouts[0]), centre))
+            stranger = foreign_object(cutouts[0], np.median(image[::16, ::16], axis=(0, 1)))
+            drops.insert(np.random.randint(len(drops) + 1), (stranger, centre))
         layers, shadows = [], []
         for cutout, centre in drops:
+            if np.random.rand() < self.blemish_share:
+                cutout = blemished(cutout)
             if cutout.category_id != FOREIGN and not cutout.defective and np.random.rand() < self.damage_share:
                 cutout = damage(cutout)
             angle = self.rotation.draw_angle() if self.rotation else cutout.photo_angle

@@ -38,7 +38,7 @@ from .timed import Budget, TimedTrainer
 from .visualize import draw_labels
 
 logger = logging.getLogger(__name__)
-DEFAULT_MINUTES = 13.0
+DEFAULT_MINUTES = 14.0
 HELD_OUT = 0.2  # share of the good parts kept from training, for the threshold
 FINISHING_SECONDS = 35
 CHECKPOINT_SECONDS = 20
@@ -115,7 +115,8 @@ def fit(
                 logger.info("Exporting the networks")
                 manifest = add_graphs(folder, manifest, unseen, precision)
             # Ordinary piles of good parts, as `calibrate` takes. With harsher ones, more defects would pass.
-            unseen.paste.damage_share = unseen.paste.foreign_share = unseen.paste.reflection_share = 0
+            paste = unseen.paste
+            paste.damage_share = paste.foreign_share = paste.reflection_share = paste.blemish_share = 0
             count = min(300, max(20, trainer.iter // 5))
             rest = [path for path in pile_paths if path not in training_piles]
             result = calibrated(folder, manifest, unseen, count, rest, cfg.MODEL.DEVICE, progress)

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..modeling.layers import cpu_has_bfloat16
 
+BLOCK_ROWS = 128
+
 
 class Muon(torch.optim.AdamW):
     """Groups marked ``orthogonal`` step along their momentum with its singular values made equal; others as AdamW.
@@ -34,9 +36,11 @@ class Muon(torch.optim.AdamW):
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
-    """Four Newton-Schulz steps."""
+    """Four Newton-Schulz steps. Their cost grows with the square of the rows, so many rows are taken in blocks."""
     if len(matrix) > matrix.shape[1]:
         return _orthogonalised(matrix.T).T
+    if len(matrix) > BLOCK_ROWS:
+        return torch.cat([_orthogonalised(block) for block in matrix.split(BLOCK_ROWS)])
     matrix = matrix / (matrix.norm() + 1e-12)
     if matrix.is_cuda or cpu_has_bfloat16():
         matrix = matrix.bfloat16()

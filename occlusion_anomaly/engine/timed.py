@@ -45,7 +45,7 @@ class Budget:
             affordable = max(step, step + speed * (self.seconds - self.spent))
             if self.steps is None:
                 self.steps = int(LADDER ** math.floor(math.log(affordable, LADDER)))
-            elif self.steps > step + speed * (1.08 * self.seconds - self.spent):  # the machine has become busy
+            elif self.steps > step + speed * (1.06 * self.seconds - self.spent):  # the machine has become busy
                 self.steps = int(affordable)
 
     def progress(self, step: int) -> float:

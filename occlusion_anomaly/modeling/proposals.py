@@ -19,7 +19,8 @@ from ..errors import InputError
 from ..judging.finder import ANGLE_STEP, CELL, FOREGROUND_CELL, Finder, along_and_across, wrapped
 from .layers import Predictor, TopDown, conv_block
 
-NEGATIVES_PER_IMAGE = 2
+NEGATIVES_PER_IMAGE = 1
+FOREIGN_WEIGHT = 4  # added to the 1 of other pixels: foreign objects are few, and none may be missed
 VOTERS = (-0.4, -0.2, 0.0, 0.2, 0.4)  # places along a part's axis, in lengths from its centre
 PRIOR = -5.0  # log odds that a cell holds a part, before any vote
 SHUFFLE = CELL // FOREGROUND_CELL
@@ -103,7 +104,8 @@ class OrientedProposalGenerator(nn.Module):
             parts = sample["instances"].gt_masks.tensor.any(0)
             masks = torch.stack([parts, torch.zeros_like(parts)])
         wanted = F.avg_pool2d(masks.to(logits.device).float(), FOREGROUND_CELL * self.finder.downscale, ceil_mode=True)
-        return 4 * F.binary_cross_entropy_with_logits(logits[:, : wanted.shape[1], : wanted.shape[2]], wanted)
+        weight = 4 * (1 + FOREIGN_WEIGHT * wanted[1])
+        return F.binary_cross_entropy_with_logits(logits[:, : wanted.shape[1], : wanted.shape[2]], wanted, weight)
 
     def _pose_losses(self, maps: Tensor, target: Instances) -> tuple[Tensor, Tensor]:
         """The sums, over an image's parts, of the objectness loss and the offset loss."""

@@ -29,6 +29,7 @@ from .weights import timm_weights
 
 LOSSES = ("loss_part", "loss_part_masks", "loss_defect_map", "loss_anomaly", "loss_reason")
 MIN_DEFECT_SHOWN = 0.4  # a part whose defect shows less is no example of good or of defective
+VERDICT_CELLS = 4  # about what the smallest made-up defect covers
 
 
 @ANOMALY_HEAD_REGISTRY.register()
@@ -47,13 +48,16 @@ class UprightHead(AnomalyHead):
         blocks: Sequence[int] = (1, 1, 1),
         score_thresh: float = 0.3,
         trunk_weights: str = "",
+        score_cells: int = 4,
     ) -> None:
         super().__init__()
         if any(side % 16 or side < 32 for side in crop_size):
             raise InputError(f"the crop's sides must be multiples of 16 from 32 up, not {crop_size}")
+        if not 1 <= score_cells <= crop_size[0] * crop_size[1] / DEFECT_STRIDE**2:
+            raise InputError(f"SCORE_CELLS must be from 1 to the defect map's size, not {score_cells}")
         self.num_classes, self.crop_size, self.trunk_weights = num_classes, crop_size, trunk_weights
         self.examiner = Examiner(crop_size, part_length, score_thresh)
-        self.network = UprightNetwork(crop_size, num_classes, blocks, Normalise(pixel_mean, pixel_std))
+        self.network = UprightNetwork(crop_size, num_classes, blocks, Normalise(pixel_mean, pixel_std), score_cells)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -66,6 +70,7 @@ class UprightHead(AnomalyHead):
             "blocks": cfg.OCCLUSION_ANOMALY.HEAD.BLOCKS,
             "score_thresh": cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST,
             "trunk_weights": cfg.OCCLUSION_ANOMALY.HEAD.WEIGHTS,
+            "score_cells": cfg.OCCLUSION_ANOMALY.HEAD.SCORE_CELLS,
         }
 
     def start_untrained(self) -> None:
@@ -167,12 +172,14 @@ def _part_losses(outputs: CropOutputs, wanted: Tensor, labels: dict[str, Tensor]
     defective = labels["gt_defective"]
     clear = ~defective | (labels["gt_defect_shown"] >= MIN_DEFECT_SHOWN)
     # A defect must be called where it is. Else a guess at one fixed place would pay, and drown faint evidence.
-    elsewhere = (F.max_pool2d(defect[:, None], 3, 1, 1)[:, 0] == 0) & (defective & labels["gt_defect_located"])[
-        :, None, None
-    ]
-    scores = worst(outputs.defects - 20 * elsewhere)
+    located = defective & labels["gt_defect_located"]
+    elsewhere, far = (F.max_pool2d(defect[:, None], 2 * reach + 1, 1, reach)[:, 0] == 0 for reach in (1, 3))
+    elsewhere &= located[:, None, None]
+    scores = worst(outputs.defects - 20 * elsewhere, VERDICT_CELLS)
     clear &= ~elsewhere.flatten(1).all(1)  # its defect is beyond the crop
     verdicts = F.binary_cross_entropy_with_logits(scores, defective.float(), reduction="none")
+    # The rest of a damaged part is good, and its worst place teaches as much as that of a good part.
+    verdicts = verdicts + 0.5 * F.softplus(worst(outputs.defects - 20 * ~far, VERDICT_CELLS)) * located
     reasons = F.cross_entropy(outputs.reasons, labels["gt_reasons"], reduction="none", ignore_index=-1)
     exact = ~labels["gt_model_labelled"][:, None]
     terms = (

@@ -13,12 +13,10 @@ from torch.nn import functional as F
 from .backbone import shallow_resnet
 from .layers import Normalise, Predictor, TopDown, conv_block
 
-WORST_CELLS = 4
 
-
-def worst(defects: Tensor) -> Tensor:
+def worst(defects: Tensor, cells: int) -> Tensor:
     """(N,): the mean of each defect map's highest logits."""
-    return defects.flatten(1).topk(WORST_CELLS).values.mean(1)
+    return defects.flatten(1).topk(cells).values.mean(1)
 
 
 class CropOutputs(NamedTuple):
@@ -27,11 +25,8 @@ class CropOutputs(NamedTuple):
     classes: Tensor  #: (N, K + 1); the last stands for no part at this pose
     masks: Tensor  #: (N, 2, H / 2, W / 2): visible, whole
     defects: Tensor  #: (N, H / 4, W / 4)
+    anomaly_scores: Tensor  #: (N,)
     reasons: Tensor  #: (N, 3): missing material, shape, surface
-
-    @property
-    def anomaly_scores(self) -> Tensor:
-        return worst(self.defects)
 
     def for_examiner(self) -> tuple[Tensor, ...]:
         """As ``judging.examiner.HeadNetwork`` lists them."""
@@ -45,9 +40,11 @@ class UprightNetwork(nn.Module):
     That is how it sees that a piece is absent, and which of two crossing parts is its own.
     """
 
-    def __init__(self, size: tuple[int, int], num_classes: int, blocks: Sequence[int], normalise: Normalise) -> None:
+    def __init__(
+        self, size: tuple[int, int], num_classes: int, blocks: Sequence[int], normalise: Normalise, score_cells: int = 4
+    ) -> None:
         super().__init__()
-        self.normalise, resnet = normalise, shallow_resnet(blocks)
+        self.normalise, self.score_cells, resnet = normalise, score_cells, shallow_resnet(blocks)
         # Detectron2 matches ImageNet weights to a backbone by the ends of their names, so these need other names.
         self.trunk = nn.ModuleList([resnet.stem, *resnet.stages])
         rows, columns = size[1] // 16, size[0] // 16
@@ -84,4 +81,5 @@ class UprightNetwork(nn.Module):
             self.classifier(summary[..., None, None]).flatten(1),
             (maps[:, 9:].flatten(2) * weights).sum(2),
         )
-        return CropOutputs(classes, F.pixel_shuffle(maps[:, :8], 2), maps[:, 8], reasons)
+        masks, defects = F.pixel_shuffle(maps[:, :8], 2), maps[:, 8]
+        return CropOutputs(classes, masks, defects, worst(defects, self.score_cells), reasons)

@@ -21,7 +21,7 @@ MODEL:
   ROI_HEADS:
     NAME: ''
     NUM_CLASSES: 1
-    SCORE_THRESH_TEST: 0.18
+    SCORE_THRESH_TEST: 0.25
 OCCLUSION_ANOMALY:
   CPU_BFLOAT16: true
   HEAD:
@@ -36,25 +36,27 @@ OCCLUSION_ANOMALY:
     MASK_NMS_THRESH: 0.5
     NAME: UprightHead
     OBJECTNESS_THRESH: 0.9
-    PART_LENGTH: 254.26
+    PART_LENGTH: 254.8
+    SCORE_CELLS: 12
     WEIGHTS: ''
   PARTS:
     AREAS:
-    - 4349.5
-    IMAGE_SCALE: 0.8448
+    - 4360.5
+    IMAGE_SCALE: 0.8451
     LENGTHS:
-    - 254.26
+    - 254.8
     SYMMETRIES:
     - 1
     WIDTHS:
-    - 34.55
+    - 34.48
   PASTE:
+    BLEMISHES: 0.5
     COUNT:
     - 1
     - 8
-    DAMAGE: 0.45
+    DAMAGE: 0.6
     ENABLED: true
-    FOREIGN: 0.15
+    FOREIGN: 0.3
     REFLECTIONS: 0.25
     SHADING: 1.0
     SHADOW: 1.0
