@@ -2,9 +2,10 @@ import json
 import shutil
 
 import pytest
-from conftest import OFFLINE
+from conftest import MODEL, OFFLINE, SAMPLE
 
 from occlusion_anomaly.baselines.paper import reproduce
+from occlusion_anomaly.baselines.strangers import benchmark_strangers
 
 SMALL = [*OFFLINE, "OCCLUSION_ANOMALY.SCENES.CROP_PIXELS", 2000, "OCCLUSION_ANOMALY.SCENES.SIZE", 128]
 
@@ -20,3 +21,7 @@ def test_a_row_of_the_papers_tables_is_trained_scored_and_kept(good_keys, coco_f
     (saved,) = (json.loads(path.read_text()) for path in (tmp_path / "out").glob("*.json"))
     assert (saved["piles"]["good"], saved["piles"]["defective"], saved["starting_weights"]) == (6, 1, "random")
     assert reproduce(tmp_path, tmp_path / "out", 0.01, only="nothing", overrides=SMALL) == tables
+
+
+def test_keys_among_forks_are_rejected(good_keys):
+    assert benchmark_strangers(MODEL, SAMPLE, [good_keys.parent], 6).split("|")[-2].strip() in ("5", "6")
