@@ -101,6 +101,13 @@ def test_what_counts_as_an_unknown_object():
     assert (part.verdict, part.reason, part.category) == ("defective", "unknown object", "unknown")
 
 
+def test_a_small_foreign_object_counts_beside_plump_parts_and_a_crumb_of_its_size_does_not():
+    foreground = np.zeros((2, 60, 100), bool)
+    foreground[:, 10:13, 10:16] = foreground[0, 40:43, 10:16] = True
+    (found,) = unknown_objects(foreground, np.zeros((60, 100), np.uint8), poses.scaling(2, 2), 900, (200, 120))
+    assert found.region.box == (20, 20, 12, 6)
+
+
 def test_a_score_that_is_no_number_never_passes():
     assert judged(piece(0, 50, math.nan), VerdictRule(0, 0.5), [], (99, 99)).verdict == "defective"
 
