@@ -34,7 +34,8 @@ def count_rejected(inspector: Inspector, piles: Sequence[Record], strangers: Seq
     length = np.quantile([np.hypot(*each["bbox"][2:]) for pile in piles for each in objects(pile)], 0.75)
     for index, pile in enumerate(piles):
         cutout = _stranger(strangers[index % len(strangers)], random.uniform(*SIZES) * length)
-        layer = place(cutout, random.uniform(0.2, 0.8, 2) * (pile["width"], pile["height"]), random.uniform(0, 360))
+        centre = [random.uniform(0.2, 0.8) * pile[side] for side in ("width", "height")]
+        layer = place(cutout, centre, random.uniform(0, 360))
         parts = inspector(Paste([layer], [[Shadow(0.4, 3, (2, 2))]]).apply_image(read_record_image(pile))).parts
         covered = sum(part.region.shared_area(layer.whole) for part in parts if part.verdict == "defective")
         rejected += covered >= MIN_REJECTED * layer.whole.area

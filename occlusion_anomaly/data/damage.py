@@ -292,7 +292,8 @@ KINDS: dict[Callable[[Blank], Damaged], tuple[float, Reason]] = {
 }
 
 
-ROOM = {crack: 0.15, bend: 0.12, limb: 0.07, dent: 0.06, burr: 0.06}  # the time of every kind grows with it
+#: See `Blank`. The time that a kind takes grows with it.
+ROOM: dict[Callable[[Blank], Damaged], float] = {crack: 0.15, bend: 0.12, limb: 0.07, dent: 0.06, burr: 0.06}
 SMALL_KINDS = (shave, limb, dent, burr, scratch, scuff, scuff, swap)
 SMALL = 0.04  # of the part's area
 

@@ -83,7 +83,7 @@ def _with_deep_shadows(background: np.ndarray, slope: np.ndarray) -> np.ndarray:
     fading = cv2.morphologyEx(fading, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))  # no way in through a gap in an edge
     grown = background.astype(np.uint8)
     for _ in range(SHADOW_REACH):
-        grown |= cv2.dilate(grown, cross) & fading
+        cv2.copyTo(cv2.dilate(grown, cross), fading, grown)
     return grown > 0
 
 

@@ -26,7 +26,7 @@ def measure_variation(cutouts: Sequence[Cutout]) -> float:
     masks = [each.region.within((-side // 2, -side // 2, side, side))[..., 3] > 127 for each in chosen]
     outlines = (cv2.findContours(each.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0] for each in masks)
     perimeter = np.median([sum(cv2.arcLength(line, True) for line in each) for each in outlines])
-    apart = [np.count_nonzero(mask ^ other) for index, mask in enumerate(masks) for other in masks[:index]]
+    apart = [int(np.sum(mask ^ other)) for index, mask in enumerate(masks) for other in masks[:index]]
     return min(MAX_VARIATION, float(np.quantile(apart or [0], 0.25) / max(1, perimeter) / cutouts[0].length))
 
 
