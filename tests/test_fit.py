@@ -52,7 +52,8 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(data):
-    return tiny_fit(data / "good", data / "model", steps=400, piles=data / "piles")
+    plain = ["OCCLUSION_ANOMALY.PASTE.FOREIGN", 0.05, "OCCLUSION_ANOMALY.PASTE.BLEMISHES", 0.0]  # quicker to learn
+    return tiny_fit(data / "good", data / "model", plain, steps=700, piles=data / "piles")
 
 
 def test_a_tiny_model_learns_to_find_and_name_both_types(model):
@@ -64,8 +65,10 @@ def test_a_tiny_model_learns_to_find_and_name_both_types(model):
             assert iou(part.mask, mask) > 0.65
 
 
-def test_a_tiny_model_learns_that_a_broken_part_is_worse_than_a_covered_one(model):
-    inspector = Inspector(model)
+def test_a_tiny_model_learns_that_a_broken_part_is_worse_than_a_covered_one(model, data, tmp_path):
+    copy = shutil.copytree(model, tmp_path / "model")
+    calibrate(copy, data / "piles", false_reject=0.25)  # at 2% the threshold is the one highest score, and erratic
+    inspector = Inspector(copy)
     broken = [inspector(photo(key_mask(angle, broken=True))).parts[0] for angle in range(0, 360, 45)]
     covered = [part for index in range(20, 28) for part in inspector(crossed_keys(index)).parts[:2]]
     wins = [first.anomaly_score > second.anomaly_score for first in broken for second in covered]
