@@ -55,6 +55,19 @@ def upright(part: Region, pose: Pose, category_id: int, defective: bool) -> Cuto
     return Cutout(region, pose.length, category_id, pose.angle, defective)
 
 
+def padded(pixels: np.ndarray, pad: int) -> np.ndarray:
+    """BGRA pixels with a transparent margin."""
+    larger = cv2.copyMakeBorder(pixels, pad, pad, pad, pad, cv2.BORDER_REPLICATE)
+    larger[..., 3] = np.pad(pixels[..., 3], pad)
+    return larger
+
+
+def remapped(pixels: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Cubic, or the model would know a reshaped part by its blur."""
+    x, y = x.astype(np.float32), y.astype(np.float32)
+    return cv2.remap(pixels, x, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+
 def box_around(mask: np.ndarray, margin: int = 2) -> tuple[slice, slice]:
     x, y, width, height = cv2.boundingRect(mask)
     return np.s_[max(0, y - margin) : y + height + margin, max(0, x - margin) : x + width + margin]

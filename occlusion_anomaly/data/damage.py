@@ -13,8 +13,8 @@ import numpy as np
 from ..structures import poses
 from ..structures.parts import REASONS, Reason
 from ..structures.regions import Region
-from .cutouts import FAR, NEAR, Cutout, box_around
-from .sampling import either_sign, log_uniform, pick, smooth_noise
+from .cutouts import FAR, NEAR, Cutout, box_around, padded, remapped
+from .sampling import any_colour, either_sign, log_uniform, pick, smooth_noise
 
 Damaged = tuple[np.ndarray, np.ndarray]
 MIN_DEFECT_PIXELS = 10
@@ -26,9 +26,8 @@ class Blank:
     def __init__(self, cutout: Cutout, room: float = 0.15) -> None:
         """``room`` is how far, in lengths, a piece may move out of the cut-out's box."""
         self.length = cutout.length
-        self.pad = pad = int(room * cutout.length) + 2
-        self.pixels = cv2.copyMakeBorder(cutout.region.pixels, pad, pad, pad, pad, cv2.BORDER_REPLICATE)
-        self.pixels[..., 3] = np.pad(cutout.region.pixels[..., 3], pad)
+        self.pad = int(room * cutout.length) + 2
+        self.pixels = padded(cutout.region.pixels, self.pad)
         self.mask = self.pixels[..., 3] > 127
         self.points = cv2.findNonZero(self.mask.view(np.uint8)).reshape(-1, 2).astype(np.float32)
         self.size = float(np.sqrt(len(self.points)))
@@ -81,11 +80,6 @@ class Blank:
         old, new = pixels[near, :3], np.broadcast_to(colours, (*near.shape, 3))[near]
         pixels[near, :3] = np.clip(old + (new - old.astype(np.float32)) * coverage[near, None], 0, 255)
         return pixels, self.difference(pixels)
-
-    def remapped(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        x, y = x.astype(np.float32), y.astype(np.float32)
-        # Cubic, or the model would know a bent part by its blur.
-        return cv2.remap(self.pixels, x, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
     def difference(self, pixels: np.ndarray) -> np.ndarray:
         change = cv2.absdiff(pixels, self.pixels)
@@ -207,7 +201,7 @@ def bend(blank: Blank) -> Damaged:
     turn = np.exp(1j * np.angle(np.vdot(straight - straight.mean(), bent - bent.mean())))
     places = (places - straight.mean()) * turn + bent.mean()
     angle = cv2.remap(angle, *_coordinates(places, pivot), cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
-    pixels = blank.remapped(*_coordinates(places * (np.cos(angle) + 1j * np.sin(angle)), pivot))
+    pixels = remapped(blank.pixels, *_coordinates(places * (np.cos(angle) + 1j * np.sin(angle)), pivot))
     outline = cv2.absdiff(pixels, blank.pixels)[..., 3] > 127
     return pixels, outline & (outline.sum() > 0.12 * len(blank.points))  # a turned piece of a disc is still a disc
 
@@ -217,7 +211,7 @@ def dent(blank: Blank) -> Damaged:
     centre, radius = blank.point(on_edge=np.random.rand() < 0.7), max(3, log_uniform(0.06, 0.25) * blank.size)
     weight = np.exp(-((blank.x - centre[0]) ** 2 + (blank.y - centre[1]) ** 2) / (2 * radius**2))
     angle, push = np.random.uniform(0, 2 * np.pi), radius * np.random.uniform(0.7, 1.4)
-    pixels = blank.remapped(blank.x + weight * push * np.cos(angle), blank.y + weight * push * np.sin(angle))
+    pixels = remapped(blank.pixels, blank.x + weight * push * np.cos(angle), blank.y + weight * push * np.sin(angle))
     return pixels, blank.difference(pixels) & (weight > 0.3)
 
 
@@ -225,7 +219,7 @@ def stain(blank: Blank) -> Damaged:
     """A spot of another colour or brightness, flat or grainy."""
     radius = max(2.5, log_uniform(0.04, 0.25) * blank.size)
     coverage = blank.blob(blank.point(on_edge=False), radius, softness=log_uniform(1, radius))
-    colour = np.random.uniform(0, 255) + np.random.standard_normal(3) * pick((0, 15, 50))
+    colour = any_colour(tints=(0, 15, 50))
     if np.random.rand() < 0.5:
         coverage *= np.clip(0.8 + 0.5 * smooth_noise(coverage.shape, np.random.uniform(1.5, 3)), 0, 1)
     return blank.painted(colour, coverage * np.random.uniform(0.45, 1))
@@ -252,7 +246,7 @@ def scuff(blank: Blank) -> Damaged:
     streaks = smooth_noise(shape, np.random.uniform(1.2, 3))
     streaks = cv2.blur(streaks, pick(((1, 1), (1, 5), (5, 1)))) * np.random.uniform(0, 30)
     light = np.float32(np.random.uniform(10, 60) * either_sign()) + streaks
-    return blank.painted(blank.remapped(blank.x + x, blank.y + y)[..., :3] + light[..., None], coverage)
+    return blank.painted(remapped(blank.pixels, blank.x + x, blank.y + y)[..., :3] + light[..., None], coverage)
 
 
 def erase(blank: Blank) -> Damaged:

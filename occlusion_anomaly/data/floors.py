@@ -27,6 +27,10 @@ def empty_floor(image: np.ndarray, parts: np.ndarray, margin: float) -> np.ndarr
     return np.where(clear[..., None], image, np.clip(patch, 0, 255).astype(np.uint8))
 
 
+def floor_colour(image: np.ndarray) -> np.ndarray:
+    return np.median(image[::16, ::16], axis=(0, 1))
+
+
 def draw_floor(floors: list[np.ndarray], size: int) -> np.ndarray:
     """A square of floor. A line's belt never looks quite like the photos', so its light and grain vary."""
     floor = pick(floors)
@@ -37,7 +41,7 @@ def draw_floor(floors: list[np.ndarray], size: int) -> np.ndarray:
     matrix = poses.translation(size / 2, size / 2) @ poses.rotation(angle) @ poses.scaling(zoom, zoom) @ origin
     pixels = poses.warp(floor, matrix, (size, size), cv2.INTER_NEAREST, cv2.BORDER_REFLECT)
     if np.random.rand() < 0.3:  # an even belt of the same colour
-        colour = np.median(pixels[::16, ::16], axis=(0, 1))
+        colour = floor_colour(pixels)
         pixels = cv2.add(cv2.subtract(pixels, cv2.blur(pixels, (9, 9)), dtype=cv2.CV_16S), colour, dtype=cv2.CV_8U)
     light = 1 + np.random.uniform(0, 0.06) * smooth_noise((size, size), size / 2)
     if np.random.rand() < 0.4:

@@ -14,6 +14,7 @@ from ..structures.poses import Pose
 from ..structures.regions import Region
 from .cutouts import FOREIGN, Cutout
 from .damage import damage
+from .floors import floor_colour
 from .foreign import foreign_object
 from .layers import Layer
 from .rotation import StepRotation, build_rotation
@@ -118,6 +119,11 @@ class RandomPaste(T.Augmentation):
             "blemish_share": node.BLEMISHES,
         }
 
+    def ordinary(self) -> "RandomPaste":
+        """The same heaps, of good parts only and without the flaws that are there to harden the model."""
+        light = {"shading": self.shading, "shadow": self.shadow, "tilt": self.tilt}
+        return RandomPaste(draw_cutout=self.draw_cutout, count=self.count, rotation=self.rotation, **light)
+
     def get_transform(self, image: np.ndarray, boxes: np.ndarray | None = None) -> Paste:
         """The heap lands on one of ``boxes`` (N, 4, XYXY) if there are any, so that it covers something."""
         count = np.random.randint(self.count[0], self.count[1] + 1, size=2).max()  # crowded heaps teach more
@@ -130,7 +136,7 @@ class RandomPaste(T.Augmentation):
         drops = list(zip(cutouts, _heap(cutouts, image.shape[1::-1], boxes), strict=True))
         for _ in range(pick((1, 2)) if np.random.rand() < self.foreign_share else 0):
             centre = np.random.uniform(0.1, 0.9, 2) * image.shape[1::-1]
-            stranger = foreign_object(cutouts[0], np.median(image[::16, ::16], axis=(0, 1)))
+            stranger = foreign_object(cutouts[0], floor_colour(image))
             drops.insert(np.random.randint(len(drops) + 1), (stranger, centre))
         layers, shadows = [], []
         for cutout, centre in drops:

@@ -21,6 +21,11 @@ def either_sign() -> int:
     return pick((-1, 1))
 
 
+def any_colour(tints: Sequence[float]) -> np.ndarray:
+    """A grey whose channels differ by about one of ``tints``. It may lie beyond 0 to 255."""
+    return np.random.uniform(0, 255) + np.random.standard_normal(3) * pick(tints)
+
+
 def smooth_noise(shape: tuple[int, ...], cell: float) -> np.ndarray:
     """(H, W) float32 noise of about unit spread whose features are ``cell`` pixels wide."""
     coarse = np.random.standard_normal((int(shape[0] / cell) + 2, int(shape[1] / cell) + 2))

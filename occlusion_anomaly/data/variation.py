@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from ..structures.regions import Region
-from .cutouts import Cutout
-from .sampling import pick, smooth_noise
+from .cutouts import Cutout, padded, remapped
+from .sampling import any_colour, pick, smooth_noise
 
 RIGID = 0.008  # a class that varies less is left as it is
 IRREGULAR = 0.015  # one that varies more has no left and right
@@ -39,11 +39,9 @@ def reshaped(cutout: Cutout, variation: float) -> Cutout:
         region = Region(region.x, -region.y - len(region.pixels), region.pixels[::-1].copy())
     reach = np.random.uniform(0, variation * cutout.length)
     pad = int(3 * reach) + 1
-    pixels = cv2.copyMakeBorder(region.pixels, pad, pad, pad, pad, cv2.BORDER_REPLICATE)
-    pixels[..., 3] = np.pad(region.pixels[..., 3], pad)
+    pixels = padded(region.pixels, pad)
     y, x = (each + reach * smooth_noise(each.shape, cutout.length / 2) for each in np.indices(pixels.shape[:2], "f4"))
-    pixels = cv2.remap(pixels, x, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
-    return replace(cutout, region=Region(region.x - pad, region.y - pad, pixels))
+    return replace(cutout, region=Region(region.x - pad, region.y - pad, remapped(pixels, x, y)))
 
 
 def blemished(cutout: Cutout) -> Cutout:
@@ -59,7 +57,7 @@ def blemished(cutout: Cutout) -> Cutout:
             row, column = rows[index], columns[index]
             offsets = np.indices((7, 7)) - np.random.uniform(2.5, 3.5, (2, 1, 1))
             speck = np.exp(-((offsets / np.random.uniform(0.5, 1.1)) ** 2).sum(0) / 2) * np.random.uniform(0.4, 1)
-            colour = np.random.uniform(0, 255) + np.random.standard_normal(3) * pick((0, 50))
+            colour = any_colour(tints=(0, 50))
             patch = pixels[row : row + 7, column : column + 7, :3]
             patch[:] = (patch + (colour - patch) * speck[..., None]).clip(0, 255)
     return replace(cutout, region=replace(cutout.region, pixels=pixels))

@@ -114,9 +114,7 @@ def fit(
             if trainer.model.pipeline:
                 logger.info("Exporting the networks")
                 manifest = add_graphs(folder, manifest, unseen, precision)
-            # Ordinary piles of good parts, as `calibrate` takes. With harsher ones, more defects would pass.
-            paste = unseen.paste
-            paste.damage_share = paste.foreign_share = paste.reflection_share = paste.blemish_share = 0
+            unseen.paste = unseen.paste.ordinary()  # harsher piles would raise the threshold, and more defects pass
             count = min(300, max(20, trainer.iter // 5))
             rest = [path for path in pile_paths if path not in training_piles]
             result = calibrated(folder, manifest, unseen, count, rest, cfg.MODEL.DEVICE, progress)

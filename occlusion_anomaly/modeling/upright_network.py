@@ -41,7 +41,7 @@ class UprightNetwork(nn.Module):
     """
 
     def __init__(
-        self, size: tuple[int, int], num_classes: int, blocks: Sequence[int], normalise: Normalise, score_cells: int = 4
+        self, size: tuple[int, int], num_classes: int, blocks: Sequence[int], normalise: Normalise, score_cells: int
     ) -> None:
         super().__init__()
         self.normalise, self.score_cells, resnet = normalise, score_cells, shallow_resnet(blocks)
