@@ -11,7 +11,9 @@ from ..structures.poses import Pose
 from ..structures.regions import Region
 
 ANGLES, RADII = 360, 32  # of the polar pictures that are compared
-ROUND = 24
+ROUND = 24  # the symmetry of a part without an angle
+MAX_ORDER = 8  # a part that repeats more often, such as a gear, counts as round
+SAME_WAY = 0.6  # the length of the mean of the photos' directions
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,10 @@ def align(good: Sequence[Region], defective: Sequence[Region] = ()) -> tuple[lis
         shifts = np.fft.irfft((spectra * np.fft.rfft(template, axis=0).conj()).sum((2, 3)), axis=1).argmax(1)
         turned = np.stack([np.roll(picture, -shift, 0) for picture, shift in zip(pictures, shifts, strict=True)])
         template = turned[:count].mean(0)
-    symmetry = _symmetry(template, spread=float(((turned[:count] - template) ** 2).mean()))
+    symmetry = _symmetry(turned[:count])
+    # Markings that face the same way in every photo may be the lamp's doing, and would not turn with a part in a pile.
+    if abs(np.exp(2j * np.pi * symmetry * shifts[:count] / ANGLES).mean()) > SAME_WAY:
+        symmetry = max(symmetry, _symmetry(turned[:count, ..., 3:]))
 
     # Polar rows run clockwise on screen.
     angles = poses.pose_of_mask(parts[typical].pixels[..., 3] > 127).angle - (shifts - shifts[typical]) * 360 / ANGLES
@@ -66,9 +71,15 @@ def _polar(part: Region, points: np.ndarray, centroid: np.ndarray) -> np.ndarray
     return polar * np.sqrt(np.arange(RADII, dtype=np.float32) + 0.5)[:, None]  # outer rings have more area
 
 
-def _symmetry(template: np.ndarray, spread: float) -> int:
+def _symmetry(pictures: np.ndarray) -> int:
     """A turn is a symmetry when it changes the mean part little more than parts differ among themselves."""
-    energy = float((template**2).mean())
-    tolerance = min(3 * spread, 0.2 * energy) + 0.02 * energy
-    change = np.array([((np.roll(template, shift, 0) - template) ** 2).mean() for shift in range(0, ANGLES, 15)])
-    return next(order for order in (ROUND, 12, 8, 6, 4, 3, 2, 1) if change[:: ROUND // order].max() <= tolerance)
+    template = pictures.mean(0)
+    power = (abs(np.fft.fft(template, axis=0)) ** 2).sum((1, 2))
+    spread = ((pictures - template) ** 2).mean() / (template**2).mean()
+
+    def repeats(order: int) -> bool:
+        phases = np.outer(np.arange(order) * 2 * np.pi / order, np.fft.fftfreq(ANGLES, 1 / ANGLES))
+        return bool((2 * (1 - np.cos(phases)) @ power).max() / power.sum() <= min(3 * spread, 0.2) + 0.02)
+
+    order = next(filter(repeats, range(ANGLES // 4, 0, -1)))
+    return order if order <= MAX_ORDER else ROUND
