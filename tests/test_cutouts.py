@@ -47,6 +47,17 @@ def test_a_deep_shadow_between_teeth_is_left_out():
     assert found[mask].mean() > 0.98
 
 
+@pytest.mark.parametrize(("floor", "light"), [((90, 90, 90), 0.65), ((210, 210, 210), 0.5), ((110, 155, 195), 0.5)])
+def test_a_hole_in_a_dark_part_stays_open_though_it_lies_in_shadow(floor, light):
+    mask = np.zeros((160, 220), bool)
+    mask[55:105, 30:190] = True
+    image = photo(mask, (35, 35, 35), floor)
+    cv2.circle(image, (60, 80), 7, np.multiply(floor, light), -1)
+    cv2.circle(image, (100, 80), 7, (40, 40, 150), -1)  # paint
+    image[78:82, 130:175] = np.multiply(floor, light)  # a streak of light
+    assert find_part(cv2.GaussianBlur(image, (0, 0), 0.7))[80, [60, 100, 150]].tolist() == [False, True, True]
+
+
 def test_a_marking_of_the_floors_colour_is_no_hole_unless_the_other_parts_have_it_too(tmp_path):
     for index in range(6):
         mask = np.zeros((160, 160), np.uint8)
@@ -125,6 +136,21 @@ def test_symmetry(corners, squash, symmetry):
         return cv2.fillPoly(np.zeros((160, 160), np.uint8), [outline], 1, shift=4) > 0
 
     assert align(parts_of(map(polygon, np.random.uniform(0, 7, 8))))[1].symmetry == symmetry
+
+
+def gear(teeth, angle, bright_side):
+    """BGRA. One side is brighter, whether from the lamp or from paint."""
+    places = np.arange(-80, 80) + 1j * np.arange(-80, 80)[:, None]
+    mask = abs(places) < 50 + 14 * (np.cos(teeth * (np.angle(places) - angle)) > 0)
+    brightness = 140 + 90 * np.tanh((places * np.exp(-1j * bright_side)).real / 20)
+    return lift(np.dstack([brightness.astype(np.uint8)] * 3), Region(0, 0, mask).tight())
+
+
+@pytest.mark.parametrize(("teeth", "symmetry"), [(5, 5), (6, 6), (7, 7), (14, 24), (23, 24)])
+def test_paint_gives_a_part_a_direction_and_the_lamp_does_not(teeth, symmetry):
+    angles = np.random.uniform(0, 2 * np.pi, 16)
+    assert align([gear(teeth, angle, bright_side=1) for angle in angles])[1].symmetry == symmetry
+    assert align([gear(teeth, angle, bright_side=angle) for angle in angles])[1].symmetry == 1
 
 
 def test_an_emptied_floor_has_no_trace_of_the_part():

@@ -9,11 +9,13 @@ import numpy as np
 
 from ..errors import InputError
 from ..io.images import resize
+from .holes import MIN_HOLE, without_holes
 
 WORKING_SIZE = 900  # larger photos are searched at this size, then again around the part
 MIN_CONTRAST = 5.0  # in Lab units
 MIN_LENGTH = 24  # pixels
 SHADOW_REACH = 20  # pixels
+BLACK = np.array([-16, 0, 0], np.float32)  # in Lab, without its linear stretch near zero
 
 
 def find_part(image: np.ndarray, in_pieces: bool = False) -> np.ndarray:
@@ -69,7 +71,8 @@ def _foreground(image: np.ndarray) -> np.ndarray:
     to_part = np.linalg.norm(lab - nearest_colours(soft, core), axis=2)
     to_floor = np.linalg.norm(lab - nearest_colours(soft, background), axis=2)
     mask = ~background & (to_part < to_floor) & (contrast > 0.4 * level)
-    return _without_highlights(mask, background | plain)
+    mask = _without_highlights(mask, background | plain)
+    return mask & ~_shaded_holes(mask, soft, floor)
 
 
 def _with_deep_shadows(background: np.ndarray, slope: np.ndarray) -> np.ndarray:
@@ -121,6 +124,27 @@ def _without_highlights(mask: np.ndarray, background: np.ndarray) -> np.ndarray:
     count, gaps = cv2.connectedComponents((~mask).astype(np.uint8), connectivity=4)
     floor = np.bincount(gaps[background].astype(int), minlength=count)
     return mask | (floor < 0.001 * mask.sum() + 1)[gaps]
+
+
+def _shaded_holes(mask: np.ndarray, lab: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    """Compact islands in an even surface that have the colour of floor in shadow. Little light enters a small hole.
+
+    Were they kept, a pasted part would show floor in its holes even where it lies on another part.
+    """
+    holes = np.zeros_like(mask)
+    if not mask.any():
+        return holes
+    # Counted from BLACK, a colour in shadow is a multiple of itself in the light.
+    colours, lit, body = lab[mask] - BLACK, floor[mask] - BLACK, np.median(lab[mask], axis=0) - BLACK
+    light = (colours * lit).sum(1) / (lit * lit).sum(1)
+    shaded = (np.linalg.norm(colours - light[:, None] * lit, axis=1) < MIN_CONTRAST) & (light > 0.4) & (light < 1)
+    apart = np.linalg.norm(colours - body, axis=1)
+    holes[mask] = shaded & (apart > np.maximum(0.2 * np.linalg.norm(lit - body, axis=1), 5 * np.median(apart)))
+    _, islands, stats, _ = cv2.connectedComponentsWithStats(holes.view(np.uint8))
+    width, height, area = stats[:, 2:].T
+    is_hole = (area >= MIN_HOLE) & (area > 0.4 * np.maximum(width, height) ** 2)
+    is_hole[0] = is_hole[islands[~_eroded(without_holes(mask), 5)]] = False
+    return is_hole[islands]
 
 
 def _only_part(mask: np.ndarray, in_pieces: bool) -> np.ndarray:

@@ -13,6 +13,7 @@ from ..structures.regions import Region
 MIN_SHARE = 0.4  # of the other photos, that must show a true hole too; some may show the part on its side
 SAME_PLACE = 0.06  # in the square root of the part's area
 SAME_AREA = 2.0  # a factor
+MIN_HOLE = 20  # pixels
 MAX_FILLED = 0.05  # of the part's area; a larger hole is a gap that closes in some poses
 
 
@@ -26,6 +27,10 @@ def without_false_holes(masks: Sequence[Region]) -> list[Region]:
         fill &= np.bincount(labels.ravel(), minlength=len(fill)) < MAX_FILLED * mask.area
         mended.append(Region(mask.x, mask.y, mask.pixels | fill[labels]))
     return mended
+
+
+def without_holes(mask: np.ndarray) -> np.ndarray:
+    return _holes(mask)[0] != 1
 
 
 def _holes(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
