@@ -11,8 +11,10 @@ from detectron2.data.datasets import register_coco_instances
 
 from occlusion_anomaly.config import DEFAULT_CONFIG, config_file, load_config
 from occlusion_anomaly.data import Paste, RandomPaste, RotatePasteMapper, SceneMapper, StepRotation, dataset_records
+from occlusion_anomaly.data.blank import Blank
+from occlusion_anomaly.data.bores import bores, crush, misdrill, plug
 from occlusion_anomaly.data.cutouts import lift, upright
-from occlusion_anomaly.data.damage import KINDS, MIN_DEFECT_PIXELS, Blank, bend, damage
+from occlusion_anomaly.data.damage import KINDS, MIN_DEFECT_PIXELS, bend, damage
 from occlusion_anomaly.data.layers import to_instances
 from occlusion_anomaly.data.paste import Shadow, place
 from occlusion_anomaly.data.variation import blemished, measure_variation, reshaped
@@ -127,6 +129,46 @@ def test_a_part_gives_way_where_it_is_thinnest():
 def disc(radius, x=0):
     mask = cv2.circle(np.zeros((160, 160), np.uint8), (80 + x, 80), radius, 1, -1) > 0
     return upright(lift(photo(mask), Region(0, 0, mask).tight()), Pose(80.5, 80.5, 0, 100), 0, False)
+
+
+def ring(bore):
+    mask = cv2.circle(cv2.circle(np.zeros((160, 160), np.uint8), (80, 80), 50, 1, -1), (80, 80), bore, 0, -1) > 0
+    return upright(lift(photo(mask), Region(0, 0, mask).tight()), Pose(80.5, 80.5, 0, 100), 0, False)
+
+
+def ellipses(cutout):
+    """(x, y, shorter axis, longer axis) of each outline, the outer one first."""
+    mask = cutout.region.within((-80, -80, 160, 160))[..., 3] > 127
+    outlines = cv2.findContours(mask.astype(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)[0]
+    return np.array([(*centre, *axes) for centre, axes, _ in map(cv2.fitEllipse, outlines)])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_bore_is_left_out_or_misplaced_and_a_ring_is_crushed(seed):
+    np.random.seed(seed)
+    good = ring(np.random.randint(18, 30))
+    (outside, inside), plugged = ellipses(good), damage(good, plug)
+    assert ellipses(plugged) == pytest.approx(outside[None], abs=0.5)
+    assert plugged.region.within((0, 0, 1, 1))[0, 0] == pytest.approx((40, 150, 210, 255), abs=6)
+    misdrilled = ellipses(damage(good, misdrill))
+    assert misdrilled[0] == pytest.approx(outside, abs=1.5)
+    assert np.linalg.norm(misdrilled[1] - inside) > 2.5
+    shorter, longer = ellipses(damage(good, crush))[0, 2:]
+    assert shorter < 95 < 105 < longer
+
+
+def test_only_a_part_with_a_bore_gets_its_kinds_of_damage():
+    slotted = np.ones((40, 60), bool)
+    slotted[18:22, 10:50] = False
+    assert not bores(slotted)
+    assert 2 <= sum(damage(ring(25)).region.within((-2, -2, 4, 4))[..., 3].all() for _ in range(100)) <= 20
+    assert not damage(ring(8), crush).defective
+
+
+def test_ordinary_piles_hold_only_good_parts():
+    harsh = RandomPaste(draw_cutout=key_cutout, count=(3, 3), damage_share=1, foreign_share=1)
+    layers = harsh.ordinary().get_transform(np.zeros((200, 200, 3), np.uint8)).layers
+    assert [(layer.category_id, layer.defective) for layer in layers] == [(0, False)] * 3
 
 
 def test_only_parts_that_vary_by_nature_are_reshaped():

@@ -1,10 +1,8 @@
 """Made-up damage. A model that has seen only good parts accepts broken ones, so it must be shown some.
 
 Nothing here knows the part. Sizes are shares of its length or area, drawn on a log scale.
-Each kind returns new BGRA pixels and a bool mask of where a viewer could tell the difference.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import cv2
@@ -13,78 +11,12 @@ import numpy as np
 from ..structures import poses
 from ..structures.parts import REASONS, Reason
 from ..structures.regions import Region
-from .cutouts import FAR, NEAR, Cutout, box_around, padded, remapped
+from .blank import Blank, Damaged, Kind, coordinates, distance_to
+from .bores import BORE_KINDS, bores, crush
+from .cutouts import FAR, NEAR, Cutout, box_around, remapped
 from .sampling import any_colour, either_sign, log_uniform, pick, smooth_noise
 
-Damaged = tuple[np.ndarray, np.ndarray]
 MIN_DEFECT_PIXELS = 10
-
-
-class Blank:
-    """A padded copy of a cut-out, with the measures that the kinds of damage share."""
-
-    def __init__(self, cutout: Cutout, room: float = 0.15) -> None:
-        """``room`` is how far, in lengths, a piece may move out of the cut-out's box."""
-        self.length = cutout.length
-        self.pad = int(room * cutout.length) + 2
-        self.pixels = padded(cutout.region.pixels, self.pad)
-        self.mask = self.pixels[..., 3] > 127
-        self.points = cv2.findNonZero(self.mask.view(np.uint8)).reshape(-1, 2).astype(np.float32)
-        self.size = float(np.sqrt(len(self.points)))
-        height, width = self.mask.shape
-        self.x, self.y = np.arange(width, dtype=np.float32)[None], np.arange(height, dtype=np.float32)[:, None]
-
-    def point(self, on_edge: bool) -> np.ndarray:
-        if not on_edge:
-            return self.points[np.random.randint(len(self.points))]
-        outlines = cv2.findContours(self.mask.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
-        edge = np.concatenate(outlines)[:, 0]
-        return edge[np.random.randint(len(edge))].astype(np.float32)
-
-    def roughness(self) -> np.ndarray:
-        cell = max(2.0, log_uniform(0.03, 0.3) * self.size)
-        return smooth_noise(self.mask.shape, cell) * (cell * np.random.uniform(0, 0.35))
-
-    def beyond(self, *shares: float, crosswise: float = 0) -> tuple[np.ndarray, np.ndarray]:
-        """Signed distance from a line that has a share of the part on its positive side, and a point on it.
-
-        Of several ``shares``, that is taken at which the part is thinnest, and so weakest.
-        Long parts mostly give way across their length, and the more surely the higher ``crosswise`` is.
-        """
-        stretch = self.points.std(0) + 1e-3
-        direction = np.random.standard_normal(2) * stretch ** (crosswise + np.random.rand())
-        direction = (direction / np.linalg.norm(direction)).astype(np.float32)
-        along = self.points @ direction
-        offset = min(np.quantile(along, 1 - np.array(shares)), key=lambda each: np.sum(abs(along - each) < 2))
-        pivot = self.points[abs(along - offset) <= abs(along - offset).min() + 1].mean(0)
-        return self.x * direction[0] + self.y * direction[1] - np.float32(offset), pivot
-
-    def blob(self, centre: np.ndarray, radius: float, softness: float = 1) -> np.ndarray:
-        """Coverage, 0 to 1, of an uneven ellipse."""
-        angle, stretch = np.random.uniform(0, np.pi), log_uniform(1, 1.8)
-        cos, sin, x, y = float(np.cos(angle)), float(np.sin(angle)), self.x - centre[0], self.y - centre[1]
-        distance = np.hypot((x * cos + y * sin) / stretch, (y * cos - x * sin) * stretch)
-        distance += smooth_noise(self.mask.shape, max(2, radius * 0.7)) * (radius * np.random.uniform(0, 0.3))
-        return np.clip((radius - distance) / softness + 0.5, 0, 1)
-
-    def removed(self, coverage: np.ndarray) -> Damaged:
-        pixels = self.pixels.copy()
-        pixels[..., 3] = pixels[..., 3] * (1 - coverage)
-        if np.random.rand() < 0.4:  # a broken face catches the light differently
-            face = cv2.GaussianBlur((coverage * self.mask).astype(np.float32), (0, 0), np.random.uniform(0.8, 2))
-            pixels[..., :3] = np.clip(pixels[..., :3] * (1 + np.random.uniform(-1, 0.7) * face[..., None]), 0, 255)
-        return pixels, self.mask & (coverage > 0.5)
-
-    def painted(self, colours: np.ndarray, coverage: np.ndarray) -> Damaged:
-        pixels, near = self.pixels.copy(), coverage > 0
-        old, new = pixels[near, :3], np.broadcast_to(colours, (*near.shape, 3))[near]
-        pixels[near, :3] = np.clip(old + (new - old.astype(np.float32)) * coverage[near, None], 0, 255)
-        return pixels, self.difference(pixels)
-
-    def difference(self, pixels: np.ndarray) -> np.ndarray:
-        change = cv2.absdiff(pixels, self.pixels)
-        colour = np.maximum(np.maximum(change[..., 0], change[..., 1]), change[..., 2])
-        return (change[..., 3] > 127) | ((colour > 16) & self.mask & (pixels[..., 3] > 127))
 
 
 def _with_piece_moved(pixels: np.ndarray, piece: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -96,15 +28,6 @@ def _with_piece_moved(pixels: np.ndarray, piece: np.ndarray, matrix: np.ndarray)
     cv2.copyTo(moved, (moved[..., 3] > rest[..., 3]).astype(np.uint8), rest)
     rest[..., 3] = alpha
     return rest
-
-
-def _distance_to(mask: np.ndarray) -> np.ndarray:
-    return cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3)
-
-
-def _coordinates(places: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The x and y of complex numbers that count from ``origin``."""
-    return (places.real + origin[0]).astype(np.float32), (places.imag + origin[1]).astype(np.float32)
 
 
 def cut(blank: Blank) -> Damaged:
@@ -139,16 +62,16 @@ def burr(blank: Blank) -> Damaged:
 
 def limb(blank: Blank) -> Damaged:
     """One thin feature, such as a tine, a pin or a tip, is short, gone or bent."""
-    depth = _distance_to(~blank.mask)
+    depth = distance_to(~blank.mask)
     radius = log_uniform(min(2.5, depth.max() / 2), max(0.8 * depth.max(), 0.6))
-    from_body = _distance_to(depth > radius) - radius - 1
+    from_body = distance_to(depth > radius) - radius - 1
     count, limbs = cv2.connectedComponents((blank.mask & (from_body > 0)).astype(np.uint8))
     weights = np.bincount(limbs[blank.mask & (from_body > 2)], minlength=count) ** 0.5
     if not weights.any():
         return blank.pixels, np.zeros_like(blank.mask)
     chosen = limbs == np.random.choice(count, p=weights / weights.sum())
     reach = float(from_body[chosen].max())
-    piece = (_distance_to(chosen) < 1.5) & (from_body > reach * max(0, np.random.uniform(-0.25, 0.75)))
+    piece = (distance_to(chosen) < 1.5) & (from_body > reach * max(0, np.random.uniform(-0.25, 0.75)))
     if np.random.rand() < 0.6 or not (piece & chosen).any():
         return blank.removed(piece.astype(np.float32))
     root = piece & chosen & (from_body <= from_body[piece & chosen].min() + 1)
@@ -179,10 +102,10 @@ def crack(blank: Blank) -> Damaged:
         seams |= (distance > -2) & (distance < 2 * gap + 2)
     opened = seams & blank.mask & (pixels[..., 3] <= 127)
     if opened.any() and np.random.rand() < 0.6:
-        shade = 1 - np.random.uniform(0.2, 0.7) * np.exp(-_distance_to(opened) / np.random.uniform(1, 4))
+        shade = 1 - np.random.uniform(0.2, 0.7) * np.exp(-distance_to(opened) / np.random.uniform(1, 4))
         pixels[..., :3] = pixels[..., :3] * shade[..., None]
     if np.random.rand() < 0.4:  # no light reaches the bottom of a narrow gap
-        narrow = opened & (_distance_to(pixels[..., 3] > 127) < np.random.uniform(1.5, 5))
+        narrow = opened & (distance_to(pixels[..., 3] > 127) < np.random.uniform(1.5, 5))
         pixels[narrow] = (*pixels[narrow, :3].mean(0) * np.random.uniform(0.1, 0.5), 255) if narrow.any() else 0
     return pixels, opened
 
@@ -200,8 +123,8 @@ def bend(blank: Blank) -> Damaged:
     bent = straight * np.exp(-1j * angle[blank.mask])
     turn = np.exp(1j * np.angle(np.vdot(straight - straight.mean(), bent - bent.mean())))
     places = (places - straight.mean()) * turn + bent.mean()
-    angle = cv2.remap(angle, *_coordinates(places, pivot), cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
-    pixels = remapped(blank.pixels, *_coordinates(places * (np.cos(angle) + 1j * np.sin(angle)), pivot))
+    angle = cv2.remap(angle, *coordinates(places, pivot), cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+    pixels = remapped(blank.pixels, *coordinates(places * (np.cos(angle) + 1j * np.sin(angle)), pivot))
     outline = cv2.absdiff(pixels, blank.pixels)[..., 3] > 127
     return pixels, outline & (outline.sum() > 0.12 * len(blank.points))  # a turned piece of a disc is still a disc
 
@@ -252,7 +175,7 @@ def scuff(blank: Blank) -> Damaged:
 def erase(blank: Blank) -> Damaged:
     """A marking, such as a print or a dot of paint, is missing."""
     usual = cv2.medianBlur(blank.pixels[..., :3], 2 * max(2, int(0.12 * blank.size)) + 1)
-    odd = cv2.absdiff(usual, blank.pixels[..., :3]).max(2) * (_distance_to(~blank.mask) > 2)
+    odd = cv2.absdiff(usual, blank.pixels[..., :3]).max(2) * (distance_to(~blank.mask) > 2)
     weights = odd.ravel().astype(float) ** 4
     if not weights.any():
         return blank.pixels, np.zeros_like(blank.mask)
@@ -269,7 +192,7 @@ def swap(blank: Blank) -> Damaged:
 
 
 #: How often each kind is drawn, and the reason that the model should give for it.
-KINDS: dict[Callable[[Blank], Damaged], tuple[float, Reason]] = {
+KINDS: dict[Kind, tuple[float, Reason]] = {
     cut: (0.18, "missing material"),
     bite: (0.06, "missing material"),
     shave: (0.05, "missing material"),
@@ -284,27 +207,28 @@ KINDS: dict[Callable[[Blank], Damaged], tuple[float, Reason]] = {
     erase: (0.04, "surface"),
     swap: (0.04, "surface"),
 }
-
-
 #: See `Blank`. The time that a kind takes grows with it.
-ROOM: dict[Callable[[Blank], Damaged], float] = {crack: 0.15, bend: 0.12, limb: 0.07, dent: 0.06, burr: 0.06}
+ROOM: dict[Kind, float] = {crack: 0.15, bend: 0.12, crush: 0.1, limb: 0.07, dent: 0.06, burr: 0.06}
 SMALL_KINDS = (shave, limb, dent, burr, scratch, scuff, scuff, swap)
 SMALL = 0.04  # of the part's area
 
 
-def _draw_kind() -> Callable[[Blank], Damaged]:
-    return list(KINDS)[np.random.choice(len(KINDS), p=[share for share, _ in KINDS.values()])]
+def _draw_kind(kinds: dict[Kind, tuple[float, Reason]]) -> Kind:
+    shares = np.array([share for share, _ in kinds.values()])
+    return list(kinds)[np.random.choice(len(kinds), p=shares / shares.sum())]
 
 
-def damage(cutout: Cutout, kind: Callable[[Blank], Damaged] | None = None) -> Cutout:
+def damage(cutout: Cutout, kind: Kind | None = None) -> Cutout:
     """A damaged copy with its defect marked, or the cut-out itself if no attempt left a mark that shows.
 
     Small defects are the slowest to learn, so unless ``kind`` is given they often come several to a part.
     """
-    if np.count_nonzero(cutout.region.pixels[..., 3] > 127) < 4 * MIN_DEFECT_PIXELS:
+    mask = cutout.region.pixels[..., 3] > 127
+    if np.count_nonzero(mask) < 4 * MIN_DEFECT_PIXELS:
         return cutout
+    kinds = KINDS | BORE_KINDS if bores(mask) else KINDS
     for _ in range(5):
-        drawn = kind or _draw_kind()
+        drawn = kind or _draw_kind(kinds)
         blank = Blank(cutout, ROOM.get(drawn, 0.03))
         pixels, changed = drawn(blank)
         left = pixels[..., 3] > 127
@@ -312,7 +236,7 @@ def damage(cutout: Cutout, kind: Callable[[Blank], Damaged] | None = None) -> Cu
             break
     else:
         return cutout
-    named = "shape" if drawn is limb and (left & ~blank.mask).any() else KINDS[drawn][1]
+    named = "shape" if drawn is limb and (left & ~blank.mask).any() else kinds[drawn][1]
     reason = REASONS.index("surface" if drawn is dent and (left != blank.mask).sum() < MIN_DEFECT_PIXELS else named)
     for _ in range(pick((0, 2, 3)) if kind is None and changed.sum() < SMALL * len(blank.points) else 0):
         blank.pixels, blank.mask = pixels, pixels[..., 3] > 127
@@ -320,7 +244,7 @@ def damage(cutout: Cutout, kind: Callable[[Blank], Damaged] | None = None) -> Cu
         if MIN_DEFECT_PIXELS <= more.sum() < SMALL * len(blank.points):
             pixels, changed, reason = further, changed | more, -1
     marked = cv2.dilate(changed.astype(np.uint8), np.ones((3, 3), np.uint8))
-    defect = marked * np.where(_distance_to(left) < 0.04 * cutout.length, np.uint8(NEAR), np.uint8(FAR))
+    defect = marked * np.where(distance_to(left) < 0.04 * cutout.length, np.uint8(NEAR), np.uint8(FAR))
     rows, columns = box_around(pixels[..., 3] | defect)
     x, y = cutout.region.x - blank.pad + columns.start, cutout.region.y - blank.pad + rows.start
     region = Region(x, y, pixels[rows, columns].copy())
