@@ -9,6 +9,7 @@ from occlusion_anomaly.data.annotations import annotation_mask
 from occlusion_anomaly.data.cutouts import lift
 from occlusion_anomaly.data.floors import empty_floor
 from occlusion_anomaly.data.foreground import find_part
+from occlusion_anomaly.data.holes import without_false_holes
 from occlusion_anomaly.data.photos import load_photos
 from occlusion_anomaly.io.images import read_image
 from occlusion_anomaly.structures.regions import Region
@@ -71,6 +72,21 @@ def test_a_marking_of_the_floors_colour_is_no_hole_unless_the_other_parts_have_i
         found = annotation_mask(record, record["annotations"][0])
         assert found[95, 80]
         assert not found[round(80 + 40 * np.sin(index)), round(80 + 40 * np.cos(index))]
+
+
+def test_a_round_parts_highlight_is_filled_and_the_holes_that_turn_with_it_are_not():
+    masks, places = [], []
+    for angle in np.random.uniform(0, 2 * np.pi, 8):
+        mask = cv2.circle(np.zeros((160, 160), np.uint8), (80, 80), 60, 1, -1)
+        places.append(
+            [(round(80 + reach * np.cos(angle)), round(80 + reach * np.sin(angle))) for reach in (-45, 0, 45)]
+        )
+        for centre in (*places[-1], (65, 62)):
+            cv2.circle(mask, centre, 7, 0, -1)
+        masks.append(Region(0, 0, mask > 0))
+    for mask, holes in zip(without_false_holes(masks), places, strict=True):
+        assert mask.pixels[62, 65]
+        assert not any(mask.pixels[y, x] for x, y in holes)
 
 
 def test_a_small_part_in_a_large_photo_keeps_its_detail():

@@ -7,10 +7,10 @@ from ..structures.parts import Reason
 from .blank import Blank, Damaged, Kind, coordinates, distance_to
 from .cutouts import remapped
 from .foreground import nearest_colours
-from .holes import MIN_HOLE, without_holes
+from .holes import MIN_HOLE, roundness, without_holes
 from .sampling import either_sign, pick
 
-MIN_ROUNDNESS = 0.6  # the share of the circle around it that a bore fills; a square one fills 0.64
+MIN_ROUNDNESS = 0.6
 MIN_HOLLOW = 0.1  # of a ring's material
 
 
@@ -18,11 +18,7 @@ def bores(mask: np.ndarray) -> list[np.ndarray]:
     """The outlines of the holes that are about as wide as they are long, unlike a gap between limbs."""
     outlines, nesting = cv2.findContours(mask.view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     holes = (outline for index, outline in enumerate(outlines) if nesting[0, index, 3] >= 0)
-    return [
-        hole
-        for hole in holes
-        if cv2.contourArea(hole) > max(MIN_HOLE, MIN_ROUNDNESS * np.pi * cv2.minEnclosingCircle(hole)[1] ** 2)
-    ]
+    return [hole for hole in holes if cv2.contourArea(hole) > MIN_HOLE and roundness(hole) > MIN_ROUNDNESS]
 
 
 def _any_bore(mask: np.ndarray) -> np.ndarray:

@@ -13,19 +13,32 @@ from ..structures.regions import Region
 MIN_SHARE = 0.4  # of the other photos, that must show a true hole too; some may show the part on its side
 SAME_PLACE = 0.06  # in the square root of the part's area
 SAME_AREA = 2.0  # a factor
+SAME_LINE = 0.9  # the length of the mean of the doubled directions from the centre
 MIN_HOLE = 20  # pixels
 MAX_FILLED = 0.05  # of the part's area; a larger hole is a gap that closes in some poses
+MAX_HIGHLIGHT = 0.2  # of its area
 
 
 def without_false_holes(masks: Sequence[Region]) -> list[Region]:
-    """Fill each hole unless the class's other masks have one of its size, as far from their centre."""
-    found = [_holes(mask.pixels) for mask in masks]
+    """Fill each hole unless the class's other masks have one of its size, as far from their centre.
+
+    A round part has the same highlights in every photo. They give themselves away by not turning with it.
+    """
+    if not masks:
+        return []
+    maps, measures, angles = zip(*(_holes(mask.pixels) for mask in masks), strict=True)
+    everyone, lines = np.concatenate(measures), np.exp(2j * np.concatenate(angles))
+    owners = np.repeat(np.arange(len(masks)), list(map(len, measures)))
     mended = []
-    for mask, (labels, own) in zip(masks, found, strict=True):
-        seen = sum((abs(own[:, None] - other) < 1).all(2).any(1) for _, other in found) - 1
-        fill = np.concatenate([[False, False], seen < MIN_SHARE * (len(masks) - 1)])
-        fill &= np.bincount(labels.ravel(), minlength=len(fill)) < MAX_FILLED * mask.area
-        mended.append(Region(mask.x, mask.y, mask.pixels | fill[labels]))
+    for mask, labels, own in zip(masks, maps, measures, strict=True):
+        alike, shares = (abs(own[:, None] - everyone) < 1).all(2), np.bincount(labels.ravel())[2:] / mask.area
+        rare = np.array([len(np.unique(owners[row])) for row in alike]) - 1 < MIN_SHARE * (len(masks) - 1)
+        fill = rare & (shares < MAX_FILLED)
+        outlines = cv2.findContours(mask.pixels.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+        if roundness(max(outlines, key=len)) > 0.9:
+            off_centre = own[:, 0] > 2
+            fill |= off_centre & (shares < MAX_HIGHLIGHT) & (abs(alike @ lines) > SAME_LINE * alike.sum(1))
+        mended.append(Region(mask.x, mask.y, mask.pixels | np.concatenate([[False, False], fill])[labels]))
     return mended
 
 
@@ -33,10 +46,16 @@ def without_holes(mask: np.ndarray) -> np.ndarray:
     return _holes(mask)[0] != 1
 
 
-def _holes(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A map with the holes numbered from 2, and (holes, 2): place and area, in units of their tolerances."""
+def roundness(outline: np.ndarray) -> float:
+    """The share of the circle around it that an outline fills: 0.64 for a square."""
+    return cv2.contourArea(outline) / (np.pi * cv2.minEnclosingCircle(outline)[1] ** 2)
+
+
+def _holes(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A map with the holes numbered from 2; (holes, 2): place and area in units of their tolerances; directions."""
     padded = np.pad(mask, 1)
     _, labels, stats, centres = cv2.connectedComponentsWithStats((~padded).view(np.uint8), connectivity=4)
     areas = stats[:, cv2.CC_STAT_AREA]  # 0 is the part, and 1 the floor around it
-    places = np.linalg.norm(centres[2:] - centres[0], axis=1) / np.sqrt(areas[0])
-    return labels[1:-1, 1:-1], np.column_stack([places / SAME_PLACE, np.log(areas[2:]) / np.log(SAME_AREA)])
+    places = (centres[2:] - centres[0]) @ (1, 1j) / np.sqrt(areas[0])
+    measures = np.column_stack([abs(places) / SAME_PLACE, np.log(areas[2:]) / np.log(SAME_AREA)])
+    return labels[1:-1, 1:-1], measures, np.angle(places)
