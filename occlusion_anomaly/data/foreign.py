@@ -5,7 +5,7 @@ import numpy as np
 
 from ..structures.regions import Region
 from .cutouts import FOREIGN, Cutout
-from .sampling import either_sign, log_uniform, pick, smooth_noise
+from .sampling import any_colour, either_sign, log_uniform, pick, smooth_noise
 
 
 def foreign_object(part: Cutout, floor: np.ndarray) -> Cutout:
@@ -28,7 +28,10 @@ def foreign_object(part: Cutout, floor: np.ndarray) -> Cutout:
         else:
             cv2.fillPoly(alpha, [cv2.convexHull(points)], (255,), cv2.LINE_AA)
     own = part.region.pixels[..., :3][part.region.pixels[..., 3] > 127]
-    first, second = (own[np.random.randint(len(own))] if np.random.rand() < 0.35 else _any_colour() for _ in range(2))
+    first, second = (
+        own[np.random.randint(len(own))] if np.random.rand() < 0.35 else any_colour((0, 15, 70), (10, 245))
+        for _ in range(2)
+    )
     if np.random.rand() < 0.35:
         first = floor + np.random.normal(0, 12) + np.random.standard_normal(3) * pick((0, 12))
         second = first + np.random.uniform(25, 70) * either_sign()
@@ -47,7 +50,3 @@ def _chip(part: Cutout) -> Cutout:
     along = np.arange(pixels.shape[1]) * either_sign() + np.arange(len(pixels))[:, None] * np.random.normal(0, 0.4)
     pixels[along < np.quantile(along[pixels[..., 3] > 127], np.random.uniform(0.8, 0.95)), 3] = 0
     return Cutout(Region(part.region.x, part.region.y, pixels), part.length, FOREIGN, part.photo_angle)
-
-
-def _any_colour() -> np.ndarray:
-    return np.random.uniform(10, 245) + np.random.standard_normal(3) * pick((0, 15, 70))

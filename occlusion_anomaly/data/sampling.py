@@ -21,9 +21,9 @@ def either_sign() -> int:
     return pick((-1, 1))
 
 
-def any_colour(tints: Sequence[float]) -> np.ndarray:
+def any_colour(tints: Sequence[float], greys: tuple[int, int] = (0, 255)) -> np.ndarray:
     """A grey whose channels differ by about one of ``tints``. It may lie beyond 0 to 255."""
-    return np.random.uniform(0, 255) + np.random.standard_normal(3) * pick(tints)
+    return np.random.uniform(*greys) + np.random.standard_normal(3) * pick(tints)
 
 
 def smooth_noise(shape: tuple[int, ...], cell: float) -> np.ndarray:
