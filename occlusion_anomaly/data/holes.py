@@ -12,6 +12,7 @@ from ..structures.regions import Region
 
 MIN_SHARE = 0.4  # of the other photos, that must show a true hole too; some may show the part on its side
 SAME_PLACE = 0.06  # in the square root of the part's area
+OFF_CENTRE = 2  # times that
 SAME_AREA = 2.0  # a factor
 SAME_LINE = 0.9  # the length of the mean of the doubled directions from the centre
 MIN_HOLE = 20  # pixels
@@ -31,14 +32,14 @@ def without_false_holes(masks: Sequence[Region]) -> list[Region]:
     owners = np.repeat(np.arange(len(masks)), list(map(len, measures)))
     mended = []
     for mask, labels, own in zip(masks, maps, measures, strict=True):
-        alike, shares = (abs(own[:, None] - everyone) < 1).all(2), np.bincount(labels.ravel())[2:] / mask.area
-        rare = np.array([len(np.unique(owners[row])) for row in alike]) - 1 < MIN_SHARE * (len(masks) - 1)
-        fill = rare & (shares < MAX_FILLED)
         outlines = cv2.findContours(mask.pixels.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-        if roundness(max(outlines, key=len)) > 0.9:
-            off_centre = own[:, 0] > 2
-            fill |= off_centre & (shares < MAX_HIGHLIGHT) & (abs(alike @ lines) > SAME_LINE * alike.sum(1))
-        mended.append(Region(mask.x, mask.y, mask.pixels | np.concatenate([[False, False], fill])[labels]))
+        is_round, fill = roundness(max(outlines, key=len)) > 0.9, [False, False]
+        for hole, share in zip(own, np.bincount(labels.ravel())[2:] / mask.area, strict=True):
+            alike = (abs(everyone - hole) < 1).all(1)
+            rare = len(np.unique(owners[alike])) - 1 < MIN_SHARE * (len(masks) - 1)
+            stays = is_round and hole[0] > OFF_CENTRE and abs(lines[alike].mean()) > SAME_LINE
+            fill.append((rare and share < MAX_FILLED) or (stays and share < MAX_HIGHLIGHT))
+        mended.append(Region(mask.x, mask.y, mask.pixels | np.array(fill)[labels]))
     return mended
 
 
