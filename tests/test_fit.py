@@ -69,10 +69,11 @@ def test_a_tiny_model_learns_that_a_broken_part_is_worse_than_a_covered_one(mode
     copy = shutil.copytree(model, tmp_path / "model")
     calibrate(copy, data / "piles", false_reject=0.25)  # at 2% the threshold is the one highest score, and erratic
     inspector = Inspector(copy)
-    broken = [inspector(photo(key_mask(angle, broken=True))).parts[0] for angle in range(0, 360, 45)]
+    photos = [photo(key_mask(angle, broken=True)) for angle in range(0, 360, 45)]
+    broken = [part for each in photos for part in inspector(each).parts[:1]]
     covered = [part for index in range(20, 28) for part in inspector(crossed_keys(index)).parts[:2]]
     wins = [first.anomaly_score > second.anomaly_score for first in broken for second in covered]
-    assert np.mean(wins) > 0.85
+    assert sum(wins) / (len(photos) * len(covered)) > 0.85  # a key that is not found loses to all
     assert sum(part.verdict == "defective" for part in broken) >= 5
 
 
