@@ -11,11 +11,13 @@ dependencies:
   - numpy=2.4
   - pillow=12.3
   - pycocotools=2.0.11
+  - jinja2=3.1
   - matplotlib-base=3.10
   - setuptools=81
   - pip
   - pip:
       - huggingface_hub==2.9.0
+      - msgspec==0.23.0
       - nncf==3.4.0
       - onnx==1.24.0
       - opencv-python-headless==5.1.0.95

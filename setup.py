@@ -18,13 +18,15 @@ setup(
     packages=[*find_packages(include=["occlusion_anomaly*"]), "occlusion_anomaly.configs"],
     package_dir={"occlusion_anomaly.configs": "configs"},
     package_data={
-        "occlusion_anomaly": ["py.typed", "sample/**/*"],
+        "occlusion_anomaly": ["py.typed", "sample/**/*", "visualization/templates/*"],
         "occlusion_anomaly.configs": ["**/*.yaml"],
     },
     include_package_data=False,
     install_requires=[
         "huggingface_hub>=0.23",
+        "jinja2>=3.1",
         "matplotlib>=3.6",
+        "msgspec>=0.19",
         "nncf>=3.0",
         "numpy>=1.24",
         "onnx>=1.17",

@@ -100,6 +100,7 @@ model = L(OcclusionAnomalyRCNN)(
     pixel_mean=[103.53, 116.28, 123.675],
     pixel_std=[1.0] * 3,
     threshold=0.0,
+    categories=[],  # set from the training data
 )
 
 resize = L(T.ResizeShortestEdge)(short_edge_length=[640, 800], max_size=1333)

@@ -3,14 +3,16 @@
 from typing import TYPE_CHECKING
 
 from .errors import InputError
-from .lazy import lazy_names
+from .lazy_imports import lazy_names
 
 if TYPE_CHECKING:
     from .config import add_occlusion_anomaly_config, config_file
-    from .engine.calibration import calibrate
-    from .engine.export import export
-    from .engine.fitting import fit
-    from .inspection import Inspection, Inspector, TrackedPart
+    from .deploy.export import export
+    from .engine.fit.run import fit
+    from .inference.calibration import calibrate
+    from .inference.inspection import Inspection
+    from .inference.inspector import Inspector
+    from .inference.tracking import TrackedPart
     from .structures.parts import VERDICTS, Part
 
 __version__ = "0.1.0"
@@ -31,10 +33,10 @@ __getattr__ = lazy_names(
     __name__,
     {
         ".config": ["add_occlusion_anomaly_config", "config_file"],
-        ".engine.calibration": ["calibrate"],
-        ".engine.export": ["export"],
-        ".engine.fitting": ["fit"],
-        ".inspection": ["Inspection", "Inspector", "TrackedPart"],
+        ".inference.calibration": ["calibrate"],
+        ".deploy.export": ["export"],
+        ".engine.fit.run": ["fit"],
+        ".inference": ["Inspection", "Inspector", "TrackedPart"],
         ".structures.parts": ["VERDICTS", "Part"],
     },
 )

@@ -11,8 +11,7 @@ from . import __version__
 from .errors import InputError
 
 if TYPE_CHECKING:
-    from .inspection.team import Team
-    from .reporting.run import Run
+    from .inference.run import Run
 
 EXIT_UNREAD, EXIT_WRONG_CALL, EXIT_INTERRUPTED = 1, 2, 130
 
@@ -28,45 +27,45 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _fit(args: argparse.Namespace) -> int:
-    from .engine.fitting import fit
+    from .engine.fit.run import fit
 
     fit(**_options(args))
     return 0
 
 
 def _calibrate(args: argparse.Namespace) -> int:
-    from .engine.calibration import calibrate
+    from .inference.calibration import calibrate
 
     calibrate(**_options(args))
     return 0
 
 
 def _export(args: argparse.Namespace) -> int:
-    from .engine.export import export
+    from .deploy.export import export
 
     export(**_options(args))
     return 0
 
 
-def _start(args: argparse.Namespace, **options: Any) -> tuple["Run", "Team"]:
-    from .inspection import Inspector
-    from .inspection.team import Team
-    from .reporting.run import Run
+def _start(args: argparse.Namespace, **options: Any) -> "Run":
+    from .inference import Inspector
+    from .inference.distributed import DistributedContext
+    from .inference.run import Run
 
-    team = Team.from_environment()
-    inspector = Inspector(args.model, team.own_device(args.device), args.runtime)
-    return Run(inspector, args.out, progress=args.progress, **options), team
+    context = DistributedContext.from_environment()
+    inspector = Inspector(args.model, context.local_device(args.device), args.runtime)
+    return Run(inspector, args.out, context, progress=args.progress, **options)
 
 
 def _inspect(args: argparse.Namespace) -> int:
-    from .io.coco_export import to_coco
+    from .inference.sinks import DRAWINGS, print_json_lines
     from .io.files import read_json, write_json
+    from .io.labels.coco_export import to_coco
     from .io.sources import list_sources
-    from .reporting.run import DRAWINGS
 
     sources = list_sources(args.inputs, skip=args.out / DRAWINGS)
-    run, team = _start(args, max_frames=args.max_frames, draw=args.draw, draw_video=args.video, stream=args.jsonl)
-    if run(sources, team):
+    run = _start(args, max_frames=args.max_frames, draw=args.draw, draw_video=args.video)
+    if run(sources, [print_json_lines] if args.jsonl else []):
         run.report.write(args.out / "report.html")
         if args.coco:
             write_json(args.out / "results_coco.json", to_coco(read_json(args.out / "results.json")["images"]))
@@ -76,12 +75,12 @@ def _inspect(args: argparse.Namespace) -> int:
 
 
 def _evaluate(args: argparse.Namespace) -> int:
-    from .engine.scoring import evaluate, format_comparison
+    from .evaluation.evaluate import evaluate, format_comparison
 
-    run, team = _start(args)
-    if figures := evaluate(run, args.labels, team):
+    run = _start(args)
+    if metrics := evaluate(run, args.labels):
         print(run.report.summary(), "\nThe parts that show well enough to judge, against their labels:\n", sep="\n")
-        print(format_comparison(figures), f"\nReport: {args.out / 'report.html'}", sep="\n")
+        print(format_comparison(metrics), f"\nReport: {args.out / 'report.html'}", sep="\n")
     return EXIT_UNREAD if run.report.unread else 0
 
 

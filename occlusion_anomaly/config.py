@@ -12,6 +12,7 @@ from detectron2.utils.file_io import PathManager
 from iopath.common.file_io import g_pathmgr
 
 from .errors import FileError, InputError
+from .postprocessing.config import DEFAULTS
 
 DEFAULT_CONFIG = "oriented_R_18.yaml"
 
@@ -23,11 +24,14 @@ g_pathmgr.set_logging(False)
 def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     """Add the plugin's keys to a Detectron2 config and register its modules."""
     from . import modeling as _  # noqa: F401  (the imports fill Detectron2's registries and catalogs)
-    from .data import datasets  # noqa: F401
+    from .data.datasets import catalog  # noqa: F401
+    from .modeling.postprocessing_keys import default_keys
 
     node = cfg.OCCLUSION_ANOMALY = CfgNode()
     # Run the networks in bfloat16 on CPUs that have instructions for it. CUDA follows SOLVER.AMP instead.
     node.CPU_BFLOAT16 = True
+    # The names of the classes. If it is empty, they are those of the first dataset in DATASETS that has as many.
+    node.CLASS_NAMES = []
 
     # Measured from the training photos when SCENES.ENABLED is set and IMAGE_SCALE is 0.
     node.PARTS = CfgNode()
@@ -72,9 +76,9 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.PASTE.REFLECTIONS = 0.0
     # Share of pasted parts that get other glints, or specks of dust. Neither is a defect.
     node.PASTE.BLEMISHES = 0.0
-    # Share of pasted good parts that get made-up damage, and so count as defective.
+    # Share of pasted good parts that get synthetic defects, and so count as defective.
     node.PASTE.DAMAGE = 0.0
-    # Share of heaps that get a made-up foreign object too. It covers parts, and has no label.
+    # Share of piles that get a synthetic foreign object too. It covers parts, and has no label.
     node.PASTE.FOREIGN = 0.0
 
     # OrientedProposalGenerator.
@@ -84,13 +88,13 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     # build_shallow_resnet_backbone: how many of ResNet-18's two blocks each of its first three stages keeps.
     node.PROPOSALS.BLOCKS = [1, 1, 1]
     node.PROPOSALS.CHANNELS = 96
-    node.PROPOSALS.SCORE_THRESH = 0.04
+    node.PROPOSALS.SCORE_THRESH = DEFAULTS.proposal_thresh
 
     node.HEAD = CfgNode()
     # A name in ANOMALY_HEAD_REGISTRY: "UnclassifiedHead" or "UprightHead".
     node.HEAD.NAME = "UnclassifiedHead"
     # Detections of any class whose masks overlap by more than this IoU are one object.
-    node.HEAD.MASK_NMS_THRESH = 0.5
+    node.HEAD.MASK_NMS_THRESH = DEFAULTS.mask_nms_thresh
     # UnclassifiedROIHeads: the RPN probability from which a proposal is an object though no class accepts it.
     node.HEAD.OBJECTNESS_THRESH = 0.9
     # UnclassifiedROIHeads: the classes that count as good, by index. Empty means all. COCO's fork is 42.
@@ -108,9 +112,12 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
 
     node.VERDICT = CfgNode()
     # A part whose anomaly score is above this is defective. Scores are log odds; `fit` calibrates the value.
-    node.VERDICT.THRESHOLD = 0.0
+    node.VERDICT.THRESHOLD = DEFAULTS.rule.threshold
     # A part with no defect in sight is hidden, not good, when less than this share of it shows.
-    node.VERDICT.MIN_VISIBLE = 0.5
+    node.VERDICT.MIN_VISIBLE = DEFAULTS.rule.min_visible
+
+    # The other fields of postprocessing/config.py, in capitals. They are explained there.
+    node.POSTPROCESSING = default_keys()
 
     # The UltralyticsYOLO baseline: version 2 or 3, and the share of its channels that it keeps.
     node.YOLO = CfgNode()

@@ -11,6 +11,7 @@ from pycocotools import mask as coco_mask
 import occlusion_anomaly
 from occlusion_anomaly.cli import main
 from occlusion_anomaly.config import config_file, load_config
+from occlusion_anomaly.postprocessing.config import DEFAULTS
 
 SAMPLE = Path(occlusion_anomaly.__file__).parent / "sample"
 MODEL, PILES = SAMPLE / "model", sorted((SAMPLE / "piles/images").iterdir())
@@ -92,7 +93,7 @@ def coco_file(tmp_path_factory):
 
 @pytest.fixture
 def instant_cfg(coco_file):
-    from occlusion_anomaly.data.datasets import register_config_datasets
+    from occlusion_anomaly.data.datasets.catalog import register_config_datasets
 
     cfg = load_config(INSTANT, OFFLINE)
     cfg.DATASETS.TRAIN = cfg.DATASETS.TEST = (str(coco_file),)
@@ -116,3 +117,14 @@ def pile():
 @pytest.fixture(scope="session")
 def inspector():
     return occlusion_anomaly.Inspector(MODEL)
+
+
+def config(**rule):
+    return DEFAULTS.with_rule(**rule)
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    out = tmp_path_factory.mktemp("demo")
+    assert cli("demo", "--out", out) == 0
+    return out

@@ -4,8 +4,8 @@
 import argparse
 from pathlib import Path
 
+from benchmarks.accuracy import benchmark, find_sets
 from occlusion_anomaly.cli import run_command
-from occlusion_anomaly.engine.benchmark import benchmark, find_sets
 
 
 def main() -> None:

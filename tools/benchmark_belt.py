@@ -4,7 +4,7 @@
 import argparse
 from pathlib import Path
 
-from occlusion_anomaly.baselines.belt import benchmark_belt
+from benchmarks.belt import benchmark_belt
 from occlusion_anomaly.cli import run_command
 
 

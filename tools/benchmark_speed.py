@@ -4,7 +4,7 @@
 import argparse
 from pathlib import Path
 
-from occlusion_anomaly.baselines.speed import benchmark_speed
+from benchmarks.speed import benchmark_speed
 from occlusion_anomaly.cli import run_command
 
 

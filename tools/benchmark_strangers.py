@@ -4,7 +4,7 @@
 import argparse
 from pathlib import Path
 
-from occlusion_anomaly.baselines.strangers import benchmark_strangers
+from benchmarks.foreign_objects import benchmark_foreign_objects
 from occlusion_anomaly.cli import run_command
 
 
@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("others", type=Path, nargs="+", metavar="OTHER_SET_DIR")
     parser.add_argument("--piles", type=int, default=30, metavar="N", help="use the first N (default: %(default)s)")
     args = parser.parse_args()
-    print(benchmark_strangers(args.model, args.data, args.others, args.piles))
+    print(benchmark_foreign_objects(args.model, args.data, args.others, args.piles))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@
 import argparse
 from pathlib import Path
 
-from occlusion_anomaly.baselines.paper import ROWS, reproduce
+from benchmarks.paper import ROWS, reproduce
 from occlusion_anomaly.cli import run_command
 
 

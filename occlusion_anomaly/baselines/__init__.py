@@ -1,1 +1,1 @@
-"""Other methods, behind the same trainer and evaluators, and the experiments that compare them."""
+"""YOLO and PatchCore, for comparison."""

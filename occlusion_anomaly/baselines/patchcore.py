@@ -8,22 +8,22 @@ import numpy as np
 import torch
 from tabulate import tabulate
 
-from ..data.annotations import Record, annotation_region, objects, read_record_image
-from ..data.photos import load_dataset
-from ..engine.calibration import DEFAULT_FALSE_REJECT, threshold_for
+from ..data.datasets.photos import load_dataset
+from ..data.datasets.records import Record, annotation_region, objects, read_record_image
 from ..errors import InputError
-from ..evaluation.figures import Figures, all_figures, format_figure
 from ..evaluation.matching import compare
-from ..inspection import Inspector
-from ..io.labels import load_labels
-from ..io.masks import decode_region
-from ..modeling.layers import Normalise
+from ..evaluation.metrics import Metrics, all_metrics, format_metric
+from ..inference.calibration import DEFAULT_FALSE_REJECT, conformal_quantile
+from ..inference.inspector import Inspector
+from ..io.labels.coco import load_labels
+from ..io.rle import decode_region
+from ..modeling.blocks import Normalise
 from ..structures import poses
 from ..structures.regions import Region
 
 SIDE, LENGTH = 160, 144  # of a crop, and of a part in it
 MAX_PHOTOS, CORESET = 30, 0.1
-FIGURES = ("recall", "false_reject", "auroc")
+METRICS = ("recall", "false_reject", "auroc")
 
 
 class PartPatchCore:
@@ -48,7 +48,7 @@ class PartPatchCore:
                 crop = self._crop(image, mask)
                 self._run(self.model.train(), [crop, crop[::-1, ::-1]])  # a covered part's heavier end may be either
         self.model.subsample_embedding(CORESET)
-        self.threshold = threshold_for([self.score(*part) for part in parts[::5]], DEFAULT_FALSE_REJECT)
+        self.threshold = conformal_quantile([self.score(*part) for part in parts[::5]], DEFAULT_FALSE_REJECT)
 
     def _crop(self, image: np.ndarray, mask: Region) -> np.ndarray:
         pose = poses.pose_of_mask(mask.pixels)._replace(length=self.length)
@@ -83,6 +83,6 @@ def score_patchcore(data: Path, model: Path, piles: int | None) -> str:
         theirs = [baseline.judge(record, (each["segmentation"] for each in masks)) for masks in (ours, objects(record))]
         for own, parts in zip(outcomes.values(), (ours, *theirs), strict=True):
             own.append(compare(record, parts))
-    figures: dict[str, Figures] = {name: all_figures(own) for name, own in outcomes.items()}
-    rows = [[name, *(format_figure(each[key]) for key in FIGURES)] for name, each in figures.items()]
-    return tabulate(rows, [data.resolve().name, *FIGURES], "github", disable_numparse=True)
+    metrics: dict[str, Metrics] = {name: all_metrics(own) for name, own in outcomes.items()}
+    rows = [[name, *(format_metric(each[key]) for key in METRICS)] for name, each in metrics.items()]
+    return tabulate(rows, [data.resolve().name, *METRICS], "github", disable_numparse=True)

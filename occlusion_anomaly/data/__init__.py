@@ -1,16 +1,16 @@
-"""Cut-outs, damage, rotation, paste, mappers and dataset registration."""
+"""Cut-outs, synthetic defects, rotation, paste, mappers and dataset registration."""
 
 from typing import TYPE_CHECKING
 
-from ..lazy import lazy_names
+from ..lazy_imports import lazy_names
 
 if TYPE_CHECKING:
     from .build import build_mapper, measure_parts
-    from .datasets import dataset_records, register_dataset
+    from .datasets.catalog import dataset_records, register_dataset
     from .mapper import DonorPool, InferenceMapper, RotatePasteMapper
-    from .paste import Paste, RandomPaste
-    from .rotation import Rotation, StepRotation
-    from .scenes import SceneMapper
+    from .scene_mapper import SceneMapper
+    from .synthesis.paste import Paste, RandomPaste
+    from .synthesis.rotation import Rotation, StepRotation
 
 __all__ = [
     "DonorPool",
@@ -30,10 +30,10 @@ __getattr__ = lazy_names(
     __name__,
     {
         ".build": ["build_mapper", "measure_parts"],
-        ".datasets": ["dataset_records", "register_dataset"],
+        ".datasets.catalog": ["dataset_records", "register_dataset"],
         ".mapper": ["DonorPool", "InferenceMapper", "RotatePasteMapper"],
-        ".paste": ["Paste", "RandomPaste"],
-        ".rotation": ["Rotation", "StepRotation"],
-        ".scenes": ["SceneMapper"],
+        ".synthesis.paste": ["Paste", "RandomPaste"],
+        ".synthesis.rotation": ["Rotation", "StepRotation"],
+        ".scene_mapper": ["SceneMapper"],
     },
 )

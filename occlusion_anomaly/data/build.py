@@ -5,11 +5,11 @@ from collections.abc import Callable
 from detectron2.config import CfgNode
 
 from ..errors import InputError
-from .annotations import Record
-from .datasets import class_names, dataset_records
+from .datasets.catalog import class_names, dataset_records
+from .datasets.records import Record
 from .library import PartLibrary, build_library
 from .mapper import RotatePasteMapper
-from .scenes import SceneMapper
+from .scene_mapper import SceneMapper
 
 
 def _library(cfg: CfgNode) -> PartLibrary:

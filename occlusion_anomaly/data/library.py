@@ -1,4 +1,4 @@
-"""The cut-outs and floors of a dataset, at the scale that the networks work at."""
+"""The cut-outs and backgrounds of a dataset, at the scale that the networks work at."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,18 +8,18 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from ..errors import InputError
-from ..io.images import resize
 from ..structures.poses import Pose, pose_of_mask
-from ..structures.regions import Region
-from .alignment import Shape, align
-from .annotations import Record, annotation_mask, coverage, objects, read_record_image
-from .cutouts import Cutout, lift, upright
-from .floors import empty_floor
-from .sampling import pick
-from .variation import measure_variation, reshaped
+from ..structures.regions import Region, opaque
+from ..structures.resizing import resize
+from .datasets.records import Record, annotation_mask, coverage, objects, read_record_image
+from .extraction.alignment import Shape, align
+from .extraction.cutouts import Cutout, lift, upright
+from .synthesis.backgrounds import empty_background
+from .synthesis.sampling import pick
+from .synthesis.variation import measure_variation, reshaped
 
-MAX_FLOORS = 40
-FLOOR_SIZE = 1024  # network pixels kept around a photo's part
+MAX_BACKGROUNDS = 40
+BACKGROUND_SIZE = 1024  # network pixels kept around a photo's part
 CROP_MARGIN = 0.2  # of the part's length, left around it for bent pieces and pose errors
 
 
@@ -42,7 +42,7 @@ class Specimen:
 @dataclass(frozen=True)
 class PartLibrary:
     specimens: list[Specimen]
-    floors: list[np.ndarray]
+    backgrounds: list[np.ndarray]
     shapes: list[Shape]  #: per class
     scale: float  #: network pixels per photo pixel
     variations: list[float]  #: per class; see `measure_variation`
@@ -74,9 +74,7 @@ class PartLibrary:
         node.PARTS.LENGTHS = [round(shape.length, 2) for shape in self.shapes]
         node.PARTS.WIDTHS = [round(shape.width, 2) for shape in self.shapes]
         good = [specimen.cutouts[0] for specimen in self.specimens if not specimen.defective]
-        areas = [
-            [(c.region.pixels[..., 3] > 127).sum() for c in good if c.category_id == k] for k in range(len(self.shapes))
-        ]
+        areas = [[opaque(c.region.pixels).sum() for c in good if c.category_id == k] for k in range(len(self.shapes))]
         node.PARTS.AREAS = [float(np.median(each)) for each in areas]
         node.PARTS.SYMMETRIES = [shape.symmetry for shape in self.shapes]
         length = node.HEAD.PART_LENGTH = max(node.PARTS.LENGTHS)
@@ -125,7 +123,7 @@ def build_library(records: Sequence[Record], categories: Sequence[str], cfg: Cfg
     node = cfg.OCCLUSION_ANOMALY
     scale = node.PARTS.IMAGE_SCALE or _measure_scale(records, node.SCENES.CROP_PIXELS)
     found: list[tuple[str, Record, Region, Region]] = []
-    floors = []
+    backgrounds = []
     for index, record in enumerate(records):
         image = resize(read_record_image(record), scale)
         size = image.shape[1], image.shape[0]
@@ -133,8 +131,8 @@ def build_library(records: Sequence[Record], categories: Sequence[str], cfg: Cfg
             alpha = coverage(mask, size)
             if (alpha.pixels > 127).any():
                 found.append((record["file_name"], annotation, lift(image, alpha), lift(image, alpha, trim=True)))
-        if index % -(-len(records) // MAX_FLOORS) == 0:
-            floors.append(_floor(record, image))
+        if index % -(-len(records) // MAX_BACKGROUNDS) == 0:
+            backgrounds.append(_background(record, image))
 
     specimens: dict[int, Specimen] = {}
     shapes, variations = [], []
@@ -151,16 +149,16 @@ def build_library(records: Sequence[Record], categories: Sequence[str], cfg: Cfg
             first, second = (upright(part, pose, category_id, i not in good) for part in (raw, trimmed))
             specimens[i] = Specimen(file_name, (first, second))
         variations.append(measure_variation([specimens[i].cutouts[0] for i in good]))
-    return PartLibrary([specimens[i] for i in sorted(specimens)], floors, shapes, scale, variations)
+    return PartLibrary([specimens[i] for i in sorted(specimens)], backgrounds, shapes, scale, variations)
 
 
-def _floor(record: Record, image: np.ndarray) -> np.ndarray:
+def _background(record: Record, image: np.ndarray) -> np.ndarray:
     height, width = image.shape[:2]
     taken = np.zeros((record["height"], record["width"]), bool)
     for annotation in record.get("annotations", []):
         taken |= annotation_mask(record, annotation)
     parts = coverage(taken, (width, height))
     x, y, box_width, box_height = parts.box
-    left, top = max(0, x + (box_width - FLOOR_SIZE) // 2), max(0, y + (box_height - FLOOR_SIZE) // 2)
-    near = np.s_[top : top + FLOOR_SIZE, left : left + FLOOR_SIZE]
-    return empty_floor(image[near], parts.within((0, 0, width, height))[near] > 0, margin=14).copy()
+    left, top = max(0, x + (box_width - BACKGROUND_SIZE) // 2), max(0, y + (box_height - BACKGROUND_SIZE) // 2)
+    near = np.s_[top : top + BACKGROUND_SIZE, left : left + BACKGROUND_SIZE]
+    return empty_background(image[near], parts.within((0, 0, width, height))[near] > 0, margin=14).copy()

@@ -10,17 +10,16 @@ from detectron2.data import detection_utils
 from detectron2.data import transforms as T
 
 from ..errors import InputError
-from ..io.images import resize
-from ..structures import poses
 from ..structures.regions import Region
-from .annotations import Record, annotation_mask, annotation_region, coverage, objects, read_record_image
-from .cutouts import Cutout, lift, upright
-from .datasets import dataset_records
-from .layers import Layer, to_instances
-from .paste import RandomPaste
-from .rotation import build_rotation
-from .sampling import pick
-from .scenes import to_tensor
+from ..structures.resizing import resize
+from .datasets.catalog import dataset_records
+from .datasets.records import Record, annotation_mask, annotation_region, coverage, objects, read_record_image
+from .extraction.cutouts import Cutout, lift, upright
+from .scene_mapper import to_tensor
+from .synthesis.paste import RandomPaste
+from .synthesis.rotation import build_rotation
+from .synthesis.sampling import pick
+from .targets import Layer, build_targets
 
 
 class DonorPool:
@@ -60,13 +59,7 @@ class DonorPool:
         if np.count_nonzero(alpha.pixels > 127) < 32 or mask.mean() > self.MAX_SHARE:
             return None
         part = lift(image, alpha)
-        pose = _pose(Region(part.x, part.y, part.pixels[..., 3] > 127))
-        return upright(part, pose, annotation["category_id"], bool(annotation.get("defective")))
-
-
-def _pose(mask: Region) -> poses.Pose:
-    pose = poses.pose_of_mask(mask.pixels)
-    return pose._replace(x=pose.x + mask.x, y=pose.y + mask.y)
+        return upright(part, part.opaque().pose(), annotation["category_id"], bool(annotation.get("defective")))
 
 
 class RotatePasteMapper:
@@ -120,7 +113,7 @@ class RotatePasteMapper:
             paste = self.paste.get_transform(image, boxes)
             image, pasted = paste.apply_image(image), paste.layers
         record.pop("annotations", None)
-        instances = to_instances((image.shape[1], image.shape[0]), pasted, photographed)
+        instances = build_targets((image.shape[1], image.shape[0]), pasted, photographed)
         return {**record, "image": to_tensor(image, self.image_format), "instances": instances}
 
 
@@ -157,4 +150,4 @@ def _layer(record: Record, matrix: np.ndarray, annotation: Record) -> Layer | No
     if not (visible.area and whole.area):
         return None
     defective = bool(annotation.get("defective"))
-    return Layer(whole, _pose(whole), annotation["category_id"], defective, visible=visible)
+    return Layer(whole, whole.pose(), annotation["category_id"], defective, visible=visible)

@@ -1,1 +1,1 @@
-"""Training, calibration and the PyTorch runtime."""
+"""Trainers, the solver, and `fit`."""

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver import build_optimizer as build_sgd
+from detectron2.solver.build import maybe_add_gradient_clipping
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..modeling.layers import cpu_has_bfloat16
+from ..modeling.devices import cpu_has_bfloat16
 
 BLOCK_ROWS = 128
 
@@ -63,7 +64,7 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
             key = parameter in hidden, cfg.SOLVER.WEIGHT_DECAY * (parameter.ndim > 1)
             groups.setdefault(key, []).append(parameter)
     settings = [{"params": each, "orthogonal": kind, "weight_decay": decay} for (kind, decay), each in groups.items()]
-    optimizer = Muon if name == "Muon" else torch.optim.AdamW
+    optimizer = maybe_add_gradient_clipping(cfg, Muon if name == "Muon" else torch.optim.AdamW)
     return optimizer(settings, cfg.SOLVER.BASE_LR, betas=(0.9, 0.99), fused=name == "AdamW")
 
 
@@ -71,18 +72,3 @@ def freeze_norm_statistics(model: nn.Module) -> None:
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.eval()
-
-
-def on_available_device(cfg: CfgNode, device: str | None = None) -> CfgNode:
-    """A copy of ``cfg`` that runs on ``device`` if one is named, else on the CPU unless there is CUDA."""
-    cfg = cfg.clone()
-    cfg.defrost()
-    if device is None:
-        device = cfg.MODEL.DEVICE if torch.cuda.is_available() or cfg.MODEL.DEVICE != "cuda" else "cpu"
-    try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"the device {device!r} cannot be used: {error}") from None
-    cfg.MODEL.DEVICE = device
-    cfg.SOLVER.AMP.ENABLED &= device.startswith("cuda")
-    return cfg

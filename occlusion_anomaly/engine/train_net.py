@@ -14,12 +14,12 @@ from omegaconf import DictConfig
 
 from ..config import dump_config, load_config
 from ..data import measure_parts
-from ..data.datasets import register_config_datasets
+from ..data.datasets.catalog import register_config_datasets
 from ..errors import FileError, InputError
 from ..modeling import OcclusionAnomalyRCNN
+from ..modeling.devices import on_available_device
 from .launch import launch
-from .lazy import lazy_trainer, load_lazy_config
-from .solver import on_available_device
+from .lazy_config import lazy_trainer, load_lazy_config
 from .trainer import Trainer
 
 

@@ -16,13 +16,14 @@ from detectron2.utils import comm
 from torch import nn
 
 from ..data import build_mapper
-from ..data.annotations import Record
-from ..data.datasets import dataset_records
+from ..data.datasets.catalog import dataset_records
+from ..data.datasets.records import Record
+from ..data.loader import training_batches
 from ..data.mapper import InferenceMapper
-from ..data.stream import training_batches
 from ..evaluation import AnomalyEvaluator, LocalizationEvaluator
 from ..evaluation.coco import build_coco_evaluator
-from .solver import build_optimizer, freeze_norm_statistics, on_available_device
+from ..modeling.devices import on_available_device
+from .solver import build_optimizer, freeze_norm_statistics
 
 
 class Trainer(DefaultTrainer):

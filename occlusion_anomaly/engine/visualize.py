@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 from detectron2.config import CfgNode
 
-from ..data.annotations import Record
-from ..data.datasets import class_names, dataset_records
-from ..data.scenes import to_bgr
+from ..data.datasets.catalog import class_names, dataset_records
+from ..data.datasets.records import Record
+from ..data.scene_mapper import to_bgr
 from ..errors import InputError
-from ..inspection.overlay import draw_parts, draw_regions
 from ..io.images import read_image
 from ..io.sources import list_sources
 from ..structures.parts import Verdict
 from ..structures.regions import Region
+from ..visualization.overlay import draw_parts, draw_regions
 from .train_net import load_trained_model
 from .trainer import Trainer
 

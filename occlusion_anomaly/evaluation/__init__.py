@@ -1,8 +1,8 @@
-"""Matching, figures and the evaluators. Only the evaluators need Detectron2."""
+"""Matching, metrics and the evaluators. Only the evaluators need Detectron2."""
 
 from typing import TYPE_CHECKING
 
-from ..lazy import lazy_names
+from ..lazy_imports import lazy_names
 
 if TYPE_CHECKING:
     from .evaluators import AnomalyEvaluator, LocalizationEvaluator

@@ -8,13 +8,13 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.structures import Instances
 from detectron2.utils import comm
 
-from ..data.datasets import dataset_records
+from ..data.datasets.catalog import dataset_records
 from ..errors import InputError
 from ..io.files import write_json
 from ..structures.parts import VERDICTS
 from ..structures.regions import Region
-from .figures import Figures, anomaly_figures, localization_figures
 from .matching import Geometry, ImageOutcome, compare
+from .metrics import Metrics, anomaly_metrics, localization_metrics
 from .plots import plot_anomaly, plot_localization
 
 
@@ -57,22 +57,22 @@ class _PartEvaluator(DatasetEvaluator):
         self.outcomes[image_id] = compare(self.records[image_id], parts, self.on)
 
     def evaluate(self) -> dict[str, dict[str, float]]:
-        """The headline figures; an undefined one is NaN. The JSON file has the rest, and the reason."""
+        """The headline metrics; an undefined one is NaN. The JSON file has the rest, and the reason."""
         gathered = {key: outcome for outcomes in comm.gather(self.outcomes) for key, outcome in outcomes.items()}
         if not comm.is_main_process():
             return {}
         images = [gathered[image_id] for image_id in self.records if image_id in gathered]
-        figures = self._figures(images)
+        metrics = self._metrics(images)
         if self.output_dir:
-            write_json(Path(self.output_dir, f"{self.name}.json"), figures)
-            self._plot(figures, images, Path(self.output_dir, f"{self.name}.png"))
-        flat = {key: value for key, value in figures.items() if not isinstance(value, dict)}
+            write_json(Path(self.output_dir, f"{self.name}.json"), metrics)
+            self._plot(metrics, images, Path(self.output_dir, f"{self.name}.png"))
+        flat = {key: value for key, value in metrics.items() if not isinstance(value, dict)}
         return {self.name: {key: float("nan") if value is None else value for key, value in flat.items()}}
 
-    def _figures(self, images: Sequence[ImageOutcome]) -> Figures:
+    def _metrics(self, images: Sequence[ImageOutcome]) -> Metrics:
         raise NotImplementedError
 
-    def _plot(self, figures: Figures, images: Sequence[ImageOutcome], path: Path) -> None:
+    def _plot(self, metrics: Metrics, images: Sequence[ImageOutcome], path: Path) -> None:
         raise NotImplementedError
 
 
@@ -81,11 +81,11 @@ class LocalizationEvaluator(_PartEvaluator):
 
     name = "localization"
 
-    def _figures(self, images: Sequence[ImageOutcome]) -> Figures:
-        return localization_figures(images)
+    def _metrics(self, images: Sequence[ImageOutcome]) -> Metrics:
+        return localization_metrics(images)
 
-    def _plot(self, figures: Figures, images: Sequence[ImageOutcome], path: Path) -> None:
-        plot_localization(figures, path)
+    def _plot(self, metrics: Metrics, images: Sequence[ImageOutcome], path: Path) -> None:
+        plot_localization(metrics, path)
 
 
 class AnomalyEvaluator(_PartEvaluator):
@@ -98,8 +98,8 @@ class AnomalyEvaluator(_PartEvaluator):
             raise InputError("the model gives no verdicts; set MODEL.META_ARCHITECTURE to OcclusionAnomalyRCNN")
         super().add(image_id, parts)
 
-    def _figures(self, images: Sequence[ImageOutcome]) -> Figures:
-        return anomaly_figures(images)
+    def _metrics(self, images: Sequence[ImageOutcome]) -> Metrics:
+        return anomaly_metrics(images)
 
-    def _plot(self, figures: Figures, images: Sequence[ImageOutcome], path: Path) -> None:
-        plot_anomaly(figures, images, path)
+    def _plot(self, metrics: Metrics, images: Sequence[ImageOutcome], path: Path) -> None:
+        plot_anomaly(metrics, images, path)

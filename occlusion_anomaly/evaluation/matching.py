@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from ..io.masks import decode_region, to_rle
-from ..structures.pairing import match
+from ..io.rle import decode_region, to_rle
+from ..structures.matching import match
 from ..structures.poses import pose_of_mask
 
 MATCH_IOU = 0.5

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
 
 from ..errors import FileError
 
@@ -30,15 +30,25 @@ def read_json(path: Path) -> Any:
 
 
 @contextmanager
-def replacing(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
+def replacing(path: Path, encoding: str | None = "utf-8") -> Iterator[IO[Any]]:
+    """A file that takes the place of ``path`` when the block ends. Without an ``encoding`` it is binary."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    options: dict[str, Any] = {"encoding": encoding, "errors": "backslashreplace", "newline": ""}
     try:
-        with partial.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
+        with partial.open("w", **options) if encoding else partial.open("wb") as file:
             yield file
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, data: bytes | memoryview) -> None:
+    try:
+        with replacing(path, encoding=None) as file:
+            file.write(data)
+    except OSError as error:
+        raise FileError(path, f"it cannot be written: {error.strerror}") from None
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ..errors import FileError, InputError
+from .files import write_bytes
 
 MAX_PIXELS = 64_000_000
 #: Includes formats that cannot be read, so that such a photo is an error and is not passed over.
@@ -122,19 +123,10 @@ def _white(pixels: np.ndarray) -> int:
     raise InputError(f"{pixels.dtype} pixels from {low} to {high} are not an 8-, 12- or 16-bit or a 0-to-1 image")
 
 
-def resize(image: np.ndarray, scale: float) -> np.ndarray:
-    size = max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale))
-    # Halving, then one linear step, is several times as fast as OpenCV's area method and hardly aliases.
-    while image.shape[1] >= 2 * size[0] and image.shape[0] >= 2 * size[1]:
-        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
-    return cv2.resize(image, size)
-
-
 def encode_jpeg(image: np.ndarray) -> bytes:
     """For showing, not for judging."""
     return cv2.imencode(".jpg", image, (cv2.IMWRITE_JPEG_QUALITY, 85))[1].tobytes()
 
 
 def write_image(path: Path, image: np.ndarray) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(cv2.imencode(path.suffix, image)[1].tobytes())
+    write_bytes(path, cv2.imencode(path.suffix, image)[1].tobytes())

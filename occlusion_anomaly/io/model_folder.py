@@ -1,104 +1,45 @@
-"""The folder that holds a model: its layout, its manifest, and how it is written without risk to another."""
+"""The folder that holds a model: its files, and how it is written without risk to another."""
 
 import hashlib
-import math
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from ..errors import FileError
 from .files import read_bytes, read_json, write_json
+from .manifest import Manifest
+from .migrations import FORMAT_VERSION, MIGRATIONS
 
-FORMAT_VERSION = 1
-MANIFEST, CONFIG, WEIGHTS, FINDER, HEAD = "model.json", "config.yaml", "weights.safetensors", "finder.onnx", "head.onnx"
+MANIFEST, CONFIG, WEIGHTS = "model.json", "config.yaml", "weights.safetensors"
+PROPOSAL_GRAPH, HEAD_GRAPH = "finder.onnx", "head.onnx"
 CONTACT_SHEET, SCENES, REFERENCES, FIT_PAGE = "cutouts.jpg", "scenes.jpg", "references.jpg", "fit.html"
-FILES = {MANIFEST, CONFIG, WEIGHTS, FINDER, HEAD, CONTACT_SHEET, SCENES, REFERENCES, FIT_PAGE}
-
-
-@dataclass(frozen=True)
-class Calibration:
-    threshold: float
-    false_reject: float  #: the rate that was asked for
-    source: str  #: "pasted scenes" or "real piles"
-    parts: int  #: distinct good parts behind the threshold
-    cover_allowance: float = 0.0  #: see VerdictRule
-
-    @property
-    def supported_false_reject(self) -> float:
-        """The lowest rate that so few parts can vouch for."""
-        return 1 / (self.parts + 1)
-
-
-@dataclass(frozen=True)
-class Conditions:
-    """What the training photos looked like. Brightness is grey, from 0 to 255."""
-
-    white_level: int  #: of 16-bit photos, else 0
-    floor_brightness: float
-    part_brightness: float
-    blown_out: float  #: share of pixels
-    sharpness: float
-
-
-@dataclass(frozen=True)
-class Graphs:
-    """What finder.onnx and head.onnx need around them."""
-
-    precision: str  #: "int8" or "float"
-    image_scale: float
-    image_format: str
-    min_visible: float
-    pipeline: dict[str, Any]  #: a `Pipeline`
-    score_shift: float = 0.0  #: taken off their anomaly scores, to put them on the PyTorch model's scale
-    check: dict[str, float] = field(default_factory=dict)  #: how they compared with it
-
-
-@dataclass(frozen=True)
-class Manifest:
-    categories: list[str]
-    calibration: Calibration
-    conditions: Conditions
-    graphs: Graphs | None = None
-    sha256: dict[str, str] = field(default_factory=dict)  #: of the weights and the graphs
-    trained_piles: list[str] = field(default_factory=list)  #: SHA-256 of the real piles used in training
-    training: dict[str, Any] = field(default_factory=dict)  #: a record for people
+FILES = {MANIFEST, CONFIG, WEIGHTS, PROPOSAL_GRAPH, HEAD_GRAPH, CONTACT_SHEET, SCENES, REFERENCES, FIT_PAGE}
 
 
 def read_manifest(folder: Path) -> Manifest:
+    """A folder of an earlier format is migrated as it is read, and left as it is on disk."""
     path = folder / MANIFEST
     if not path.is_file():
         raise FileError(folder, f"not a model folder: it has no {MANIFEST}" if folder.exists() else "no such folder")
     data = read_json(path)
     try:
-        if data["format_version"] != FORMAT_VERSION:
-            versions = f"it has format version {data['format_version']!r} and this release reads {FORMAT_VERSION}"
+        version = data.pop("format_version")
+        if version not in range(1, FORMAT_VERSION + 1):
+            versions = f"it has format version {version!r} and this release reads up to {FORMAT_VERSION}"
             raise FileError(path, f"{versions}; upgrade occlusion-anomaly")
-        calibration, conditions = Calibration(**data["calibration"]), Conditions(**data["conditions"])
-        graphs = Graphs(**data["graphs"]) if data["graphs"] else None
-        numbers = [calibration.threshold, calibration.false_reject, calibration.parts, calibration.cover_allowance]
-        numbers += [graphs.image_scale, graphs.min_visible, graphs.score_shift] if graphs else []
-        if not all(map(math.isfinite, [*numbers, *asdict(conditions).values()])):
-            raise FileError(path, "one of its numbers is not finite")
-        categories = [str(name) for name in data["categories"]]
-        return Manifest(
-            categories,
-            calibration,
-            conditions,
-            graphs,
-            {**data["sha256"]},
-            list(data["trained_piles"]),
-            data["training"],
-        )
-    except (KeyError, TypeError) as error:
+        for migrate in MIGRATIONS[int(version) - 1 :]:
+            data = migrate(data, folder / CONFIG)
+        return msgspec.convert(data, Manifest)
+    except (KeyError, TypeError, AttributeError, msgspec.ValidationError) as error:
         raise FileError(path, f"an entry is missing or wrong: {error}") from None
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **asdict(manifest)})
+    write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **msgspec.to_builtins(manifest)})
 
 
 def file_digest(path: Path) -> str:
@@ -106,7 +47,7 @@ def file_digest(path: Path) -> str:
 
 
 def checksums(folder: Path) -> dict[str, str]:
-    paths = filter(Path.is_file, (folder / name for name in (WEIGHTS, FINDER, HEAD)))
+    paths = filter(Path.is_file, (folder / name for name in (WEIGHTS, PROPOSAL_GRAPH, HEAD_GRAPH)))
     return {path.name: file_digest(path) for path in paths}
 
 

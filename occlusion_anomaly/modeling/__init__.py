@@ -1,11 +1,11 @@
 """The meta-architecture and its parts. Importing this package registers them with Detectron2."""
 
-from .anomaly_head import ANOMALY_HEAD_REGISTRY, AnomalyHead
 from .backbone import build_shallow_resnet_backbone
+from .heads.base import ANOMALY_HEAD_REGISTRY, AnomalyHead
+from .heads.unclassified import UnclassifiedHead, UnclassifiedROIHeads
+from .heads.upright import UprightHead
 from .meta_arch import OcclusionAnomalyRCNN
-from .proposals import OrientedProposalGenerator
-from .unclassified import UnclassifiedHead, UnclassifiedROIHeads
-from .upright_head import UprightHead
+from .proposal_generator import OrientedProposalGenerator
 
 __all__ = [
     "ANOMALY_HEAD_REGISTRY",

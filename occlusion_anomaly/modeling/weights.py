@@ -18,8 +18,10 @@ from ..errors import FileError, InputError
 
 TIMM_PREFIX = "timm://"
 RESNET_KEY = re.compile(r"backbone\.(bottom_up\.)?(stem|res\d)\.")
-#: Their shape follows the number of classes, so fine-tuning on other classes starts them anew.
-CLASS_LAYER = re.compile(r"\.(cls_score|bbox_pred|mask_head\.predictor|network\.classifier)\.")
+#: Their shape follows the classes, by their number or their size, so fine-tuning on other classes starts them anew.
+CLASS_LAYER = re.compile(
+    r"\.(cls_score|bbox_pred|mask_head\.predictor|network\.classifier)\.|^proposal_generator\.predictor\.|_position$"
+)
 
 
 def timm_weights(source: str) -> dict[str, Tensor]:

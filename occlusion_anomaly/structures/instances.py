@@ -1,4 +1,4 @@
-"""Parts as Detectron2's Instances. Unlike the rest of this package, it needs torch and Detectron2."""
+"""Parts as Detectron2's Instances. Unlike the rest of this folder, it needs torch and Detectron2."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from .parts import VERDICTS, Part
 from .regions import RegionList
 
 
-def to_instances(parts: Sequence[Part], size: tuple[int, int]) -> Instances:
+def parts_to_instances(parts: Sequence[Part], size: tuple[int, int]) -> Instances:
     """``size`` is the image's (width, height)."""
     corners = [(x, y, x + width, y + height) for x, y, width, height in (part.bbox for part in parts)]
     return Instances(

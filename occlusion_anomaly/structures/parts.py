@@ -1,4 +1,4 @@
-"""A judged part, and the rule that gives its verdict."""
+"""A judged part."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
@@ -12,23 +12,6 @@ Verdict = Literal["good", "defective", "hidden"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 Reason = Literal["missing material", "shape", "surface", "unknown object"]
 REASONS: tuple[Reason, ...] = get_args(Reason)
-
-
-@dataclass(frozen=True)
-class VerdictRule:
-    threshold: float
-    min_visible: float
-    #: Good parts score higher the more of them is covered. This much is taken off the score of a wholly covered one.
-    cover_allowance: float = 0.0
-
-    def allowing_for_cover(self, anomaly_score: float, visible_fraction: float) -> float:
-        return anomaly_score - self.cover_allowance * (1 - max(visible_fraction, self.min_visible))
-
-    def __call__(self, anomaly_score: float, visible_fraction: float) -> Verdict:
-        # Both tests ask for proof that the part is good, so that a NaN can never pass it.
-        if not anomaly_score <= self.threshold:
-            return "defective"
-        return "good" if visible_fraction >= self.min_visible else "hidden"
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +46,7 @@ class Part:
     anomaly_score: float  #: higher for a worse part
     reason: Reason | None  #: None unless it is defective
     category: str  #: "unknown" for an object that is like no part
-    category_id: int  #: index into the model's categories
+    category_id: int  #: index into the model's categories; their number for an unknown object
     score: float  #: confidence, 0 to 1, that a part is there
     angle: float  #: of its axis, in degrees counter-clockwise from +x
     visible_fraction: float

@@ -54,6 +54,15 @@ class Region:
         x, y, width, height = cv2.boundingRect(self.pixels.view(np.uint8))
         return Region(self.x + x, self.y + y, self.pixels[y : y + height, x : x + width].copy())
 
+    def pose(self, aspect: float = 0) -> poses.Pose:
+        """The `poses.pose_of_mask` of a non-empty mask, in the image."""
+        pose = poses.pose_of_mask(self.pixels, aspect)
+        return pose._replace(x=pose.x + self.x, y=pose.y + self.y)
+
+    def opaque(self) -> "Region":
+        """The bool mask of BGRA pixels."""
+        return Region(self.x, self.y, opaque(self.pixels))
+
     def shared_area(self, other: "Region") -> int:
         own, theirs = self.overlap(other.box)
         return int(np.count_nonzero(self.pixels[own] & other.pixels[theirs]))
@@ -72,6 +81,11 @@ class Region:
         runs = np.diff(flips, prepend=0, append=width * height).tolist()
         encoded = coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)
         return {"size": [height, width], "counts": encoded["counts"].decode()}
+
+
+def opaque(pixels: np.ndarray) -> np.ndarray:
+    """Where BGRA pixels are more than half opaque."""
+    return pixels[..., 3] > 127
 
 
 def union(masks: Iterable[Region], box: tuple[int, int, int, int]) -> np.ndarray:
@@ -121,3 +135,8 @@ class RegionList:
             own, there = region.overlap((0, 0, width, height))
             mask[there] = region.pixels[own]
         return masks
+
+
+def distance_to(mask: np.ndarray) -> np.ndarray:
+    """Each pixel's distance to the nearest one of a bool mask."""
+    return cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3)

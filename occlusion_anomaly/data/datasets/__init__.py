@@ -1,0 +1,1 @@
+"""Datasets in Detectron2's format, from labels or from unlabelled photos."""

@@ -1,0 +1,1 @@
+"""Cut parts out of photos, and align them."""

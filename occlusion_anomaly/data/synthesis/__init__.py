@@ -1,0 +1,1 @@
+"""Synthetic defects, foreign objects, backgrounds, rotation and paste."""

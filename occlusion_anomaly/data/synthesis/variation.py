@@ -1,0 +1,63 @@
+"""How good parts differ from the few that were photographed. A model that saw none of this would call it a defect."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from ...structures.regions import Region, opaque
+from ..extraction.cutouts import Cutout, padded, remapped
+from .sampling import any_colour, pick, smooth_noise
+
+RIGID = 0.008  # a class that varies less is left as it is
+IRREGULAR = 0.015  # one that varies more has no left and right
+MAX_VARIATION = 0.03
+MAX_COMPARED = 24
+
+
+def measure_variation(cutouts: Sequence[Cutout]) -> float:
+    """How far apart the outlines of two good parts lie, in lengths.
+
+    It is taken among the more alike pairs, so that a rigid part that can lie on either side still counts as rigid.
+    """
+    side = int(1.3 * cutouts[0].length)
+    chosen = cutouts[:: len(cutouts) // MAX_COMPARED + 1]
+    masks = [each.region.opaque().within((-side // 2, -side // 2, side, side)) for each in chosen]
+    outlines = (cv2.findContours(each.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0] for each in masks)
+    perimeter = np.median([sum(cv2.arcLength(line, True) for line in each) for each in outlines])
+    apart = [int(np.sum(mask ^ other)) for index, mask in enumerate(masks) for other in masks[:index]]
+    return min(MAX_VARIATION, float(np.quantile(apart or [0], 0.25) / max(1, perimeter) / cutouts[0].length))
+
+
+def reshaped(cutout: Cutout, variation: float) -> Cutout:
+    """Another good part of a class with that `measure_variation`."""
+    if variation < RIGID:
+        return cutout
+    region = cutout.region
+    if variation > IRREGULAR and np.random.rand() < 0.5:
+        region = Region(region.x, -region.y - len(region.pixels), region.pixels[::-1].copy())
+    reach = np.random.uniform(0, variation * cutout.length)
+    pad = int(3 * reach) + 1
+    pixels = padded(region.pixels, pad)
+    y, x = (each + reach * smooth_noise(each.shape, cutout.length / 2) for each in np.indices(pixels.shape[:2], "f4"))
+    return replace(cutout, region=Region(region.x - pad, region.y - pad, remapped(pixels, x, y)))
+
+
+def blemished(cutout: Cutout) -> Cutout:
+    """With stronger and weaker glints, or with specks of dust that are smaller than any synthetic defect."""
+    pixels = cutout.region.pixels.copy()
+    if np.random.rand() < 0.55:
+        glints = cv2.subtract(pixels, cv2.blur(pixels, (9, 9)))[..., :3]
+        gain = np.random.uniform(0.3, 1) * smooth_noise(pixels.shape, max(2, 0.1 * cutout.length)).clip(-0.8, 2)
+        pixels[..., :3] = (pixels[..., :3] + glints * gain[..., None]).clip(0, 255)
+    else:
+        rows, columns = np.nonzero(opaque(pixels[3:-3, 3:-3]))
+        for index in np.random.randint(len(rows), size=pick((1, 2, 4))) if len(rows) else ():
+            row, column = rows[index], columns[index]
+            offsets = np.indices((7, 7)) - np.random.uniform(2.5, 3.5, (2, 1, 1))
+            speck = np.exp(-((offsets / np.random.uniform(0.5, 1.1)) ** 2).sum(0) / 2) * np.random.uniform(0.4, 1)
+            colour = any_colour(tints=(0, 50))
+            patch = pixels[row : row + 7, column : column + 7, :3]
+            patch[:] = (patch + (colour - patch) * speck[..., None]).clip(0, 255)
+    return replace(cutout, region=replace(cutout.region, pixels=pixels))

@@ -1,0 +1,1 @@
+"""ONNX export, quantisation, and the check that they change no verdicts."""

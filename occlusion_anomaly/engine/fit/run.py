@@ -1,0 +1,128 @@
+"""`fit`: from photos of good parts to a model folder."""
+
+import logging
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+
+from ...config import DEFAULT_CONFIG, config_file, dump_config, load_config
+from ...deploy.export import check_precision
+from ...errors import InputError
+from ...inference.calibration import DEFAULT_FALSE_REJECT, check_false_reject
+from ...io import model_folder as layout
+from ...modeling.devices import on_available_device
+from ...modeling.weights import TIMM_PREFIX
+from ...visualization.fit_page import describe_threshold
+from ..timed_trainer import Budget
+from .checkpoint import FitCheckpoint
+from .finishing import export_graphs, save_model, set_threshold, write_record
+from .preparation import load_training_data
+from .training import train
+
+logger = logging.getLogger(__name__)
+DEFAULT_MINUTES = 14.0
+FINISHING_SECONDS = 35
+
+
+def fit(
+    good: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    piles: str | PathLike[str] | None = None,
+    minutes: float = DEFAULT_MINUTES,
+    false_reject: float = DEFAULT_FALSE_REJECT,
+    seed: int = 0,
+    steps: int | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    weights: str | PathLike[str] | None = None,
+    precision: str = "auto",
+    device: str | None = None,
+    config: str | PathLike[str] | None = None,
+    overrides: Sequence[Any] = (),
+    progress: bool = True,
+) -> Path:
+    """Train a model on good parts and save it in the folder ``out``, which is returned.
+
+    Args:
+        good: a folder of photos with one good part each (one subfolder per part type), or labels.
+        piles: a folder of unlabelled piles of good parts. Half are trained on, and half set the threshold.
+        minutes: about the most that the whole call takes. Training gets at least half of it.
+        false_reject: the share of good parts that may be called defective.
+        steps: train for this many steps, however long they take.
+        overwrite: replace a model that is already in ``out``.
+        resume: go on from the checkpoint of a call with the same arguments that was cut off.
+        weights: timm's ResNet-18 as a ``.safetensors`` file or its folder, for a machine without a network.
+        precision: of the ONNX graphs: "int8", "float", or "auto" for int8 where the verdicts survive it.
+        config: a Detectron2 config in place of the default one, with ``KEY VALUE`` ``overrides``.
+    """
+    start, target = time.monotonic(), Path(out)
+    _check_arguments(minutes, false_reject, seed, steps, precision)
+    layout.check_target(target, overwrite)
+    cfg = _training_config(config, overrides, weights, seed, device)
+    with _seeded(seed):
+        data = load_training_data(Path(good), Path(piles) if piles else None, cfg, progress)
+        seconds = max(minutes * 60 - FINISHING_SECONDS - (time.monotonic() - start), minutes * 30)
+        checkpoint = FitCheckpoint(target, [dump_config(cfg), data.fingerprint, minutes, steps])
+        trainer = train(cfg, data, Budget(math.inf if steps else seconds, steps), checkpoint, resume, progress)
+        with layout.new_model_folder(target, overwrite) as folder:
+            np.random.seed(seed)
+            manifest = save_model(folder, trainer, data, false_reject)
+            manifest = export_graphs(folder, manifest, trainer, data, precision)
+            manifest = set_threshold(folder, manifest, trainer, data, progress)
+            write_record(folder, manifest, trainer, data, (time.monotonic() - start) / 60)
+    checkpoint.path.unlink()
+    logger.log(logging.INFO if manifest.calibration.parts else logging.WARNING, describe_threshold(manifest))
+    logger.info("Saved the model in %s after %d steps. See %s.", out, trainer.iter, target / layout.FIT_PAGE)
+    return target
+
+
+def _check_arguments(minutes: float, false_reject: float, seed: int, steps: int | None, precision: str) -> None:
+    check_false_reject(false_reject)
+    check_precision(precision)
+    if not 0 < minutes < math.inf:
+        raise InputError(f"minutes must be a positive number, not {minutes}")
+    if steps is not None and steps < 1:
+        raise InputError(f"steps must be 1 or more, not {steps}")
+    if not 0 <= seed < 2**32:
+        raise InputError(f"the seed must be from 0 to {2**32 - 1}, not {seed}")
+
+
+def _training_config(
+    config: str | PathLike[str] | None,
+    overrides: Sequence[Any],
+    weights: str | PathLike[str] | None,
+    seed: int,
+    device: str | None,
+) -> CfgNode:
+    cfg = on_available_device(load_config(Path(config or config_file(DEFAULT_CONFIG)), overrides), device)
+    if cfg.MODEL.META_ARCHITECTURE != "OcclusionAnomalyRCNN":
+        raise InputError(f"fit trains an OcclusionAnomalyRCNN, not a {cfg.MODEL.META_ARCHITECTURE}")
+    cfg.SEED, cfg.OCCLUSION_ANOMALY.SCENES.ENABLED = seed, True
+    if weights:
+        cfg.MODEL.WEIGHTS = cfg.OCCLUSION_ANOMALY.HEAD.WEIGHTS = f"{TIMM_PREFIX}{Path(weights).resolve()}"
+    if cfg.MODEL.DEVICE != "cpu":  # a GPU outruns one process's scenes
+        cfg.DATALOADER.NUM_WORKERS = cfg.DATALOADER.NUM_WORKERS or min(12, (os.cpu_count() or 1) - 1)
+    return cfg
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators, and give the caller's back afterwards."""
+    state = np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        np.random.seed(seed)
+        torch.manual_seed(seed)
+        try:
+            yield
+        finally:
+            np.random.set_state(state)

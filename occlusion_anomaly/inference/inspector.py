@@ -1,0 +1,146 @@
+"""The one object that a program on the line needs."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import FileError, InputError
+from ..io.images import as_bgr, read_image
+from ..io.manifest import Manifest
+from ..io.model_folder import WEIGHTS, read_manifest
+from ..io.prefetch import prefetch
+from ..io.sources import Source, list_sources
+from ..io.video import VideoFrame
+from ..postprocessing.predictor import Predictor
+from .image_quality import check_image, check_parts
+from .inspection import Inspection
+from .openvino_backend import openvino_predictor
+from .tracking import PATIENCE, TrackedPart, Tracker
+
+logger = logging.getLogger(__name__)
+RUNTIMES = ("openvino", "torch")
+
+
+@dataclass(frozen=True)
+class VideoStep:
+    """One frame's result. The last step of a source has no ``frame``, and a ``result`` only if the source failed."""
+
+    result: Inspection | None
+    frame: VideoFrame | None = None
+    ids: list[int] = field(default_factory=list)  #: of the result's parts
+    finished: list[TrackedPart] = field(default_factory=list)
+    dropped: int = 0  #: frames so far that came too fast to be judged
+
+
+def load_predictor(
+    folder: Path, manifest: Manifest, device: str | None = None, runtime: str | None = None
+) -> Predictor:
+    if runtime not in (None, *RUNTIMES):
+        raise InputError(f"the runtime must be one of {', '.join(RUNTIMES)}, not {runtime!r}")
+    on_cpu = device in (None, "cpu")
+    if runtime == "openvino" and not on_cpu:
+        raise InputError(f"the openvino runtime runs on the CPU, not on {device}")
+    if runtime == "openvino" or (runtime is None and on_cpu and manifest.graphs):
+        return openvino_predictor(folder, manifest)
+    if WEIGHTS not in manifest.sha256:
+        raise FileError(folder, "an exported model runs only with OpenVINO, on the CPU")
+    from .torch_backend import torch_predictor
+
+    return torch_predictor(folder, manifest, device)
+
+
+class Inspector:
+    """Find and judge the parts in images taken at the same pixels per millimetre as the model's photos.
+
+    The model's ONNX graphs run on the CPU with OpenVINO. ``device="cuda"`` or ``runtime="torch"`` runs its PyTorch
+    weights instead, as does a model without graphs.
+    """
+
+    def __init__(self, model: str | PathLike[str], device: str | None = None, runtime: str | None = None) -> None:
+        self.folder = Path(model)
+        self.manifest = read_manifest(self.folder)
+        self.predictor = load_predictor(self.folder, self.manifest, device, runtime)
+
+    def use(self, manifest: Manifest) -> None:
+        """Judge with the post-processing of ``manifest``, which must be of the same networks."""
+        self.manifest, self.predictor = manifest, replace(self.predictor, config=manifest.postprocessing)
+
+    def __call__(self, image: str | PathLike[str] | np.ndarray) -> Inspection:
+        """``image`` is a path, or an array as OpenCV gives it: (H, W, 3) BGR or (H, W) grey.
+
+        Raises InputError if it cannot be read, or is so unlike the model's photos that it cannot be judged.
+        """
+        white_level = self.manifest.image_quality.white_level
+        if isinstance(image, np.ndarray):
+            result = self._inspect("", as_bgr(image, white_level))
+        elif isinstance(image, str | PathLike):
+            result = self._inspect(Path(image).name, read_image(Path(image), white_level))
+        else:
+            raise InputError(f"an image is a path or a NumPy array, not {type(image).__name__}")
+        if result.error:
+            raise InputError(result.error) if isinstance(image, np.ndarray) else FileError(Path(image), result.error)
+        return result
+
+    def _inspect(self, name: str, image: np.ndarray) -> Inspection:
+        try:
+            check_image(image, self.manifest.image_quality, self.predictor.image_scale)
+            parts = self.predictor(image)
+            check_parts(image, parts, self.predictor, self.manifest.image_quality)
+        except (InputError, FloatingPointError) as error:
+            return Inspection(name, error=str(error), image=image)
+        return Inspection(name, image.shape[1], image.shape[0], parts, image=image)
+
+    def inspect_images(self, sources: Iterable[Source]) -> Iterator[Inspection]:
+        """The next images are decoded meanwhile. One that cannot be judged gives a result with an ``error``."""
+
+        def read(source: Source) -> tuple[str, np.ndarray | FileError]:
+            try:
+                return source.name, read_image(str(source.location), self.manifest.image_quality.white_level)
+            except FileError as error:
+                return source.name, error
+
+        for name, image in prefetch(read, sources):
+            yield Inspection(name, error=image.cause) if isinstance(image, FileError) else self._inspect(name, image)
+
+    def inspect_video(self, source: Source, frames: Iterable[VideoFrame]) -> Iterator[VideoStep]:
+        """However ``frames`` end, the last step gives the parts that were still in view."""
+        tracker, dropped, failure = Tracker(source.name), 0, None
+        try:
+            for index, frame in enumerate(frames):
+                result = self._inspect(f"{source.name}#{frame.number:06d}", frame.image)
+                ids, finished = tracker.update(result.parts, frame.number, frame.image)
+                dropped = frame.number - index
+                yield VideoStep(result, frame, ids, finished, dropped)
+        except FileError as error:
+            failure = Inspection(source.name, error=error.cause)
+        yield VideoStep(failure, finished=tracker.finish(), dropped=dropped)
+
+    def track(self, video: str | PathLike[str] | int, max_frames: int | None = None) -> Iterator[TrackedPart]:
+        """Each part of a video file or a camera once, as soon as it has left the frame.
+
+        Raises InputError if the source fails, or if 50 frames in a row cannot be judged, or none can.
+        """
+        source, *others = list_sources([video if isinstance(video, int) else Path(video)])
+        if others or source.is_image:
+            raise FileError(str(video), "not a video file or a camera")
+        failures, error, any_judged = 0, None, False  # the failures are those in a row
+        for step in self.inspect_video(source, islice(source.frames(), max_frames)):
+            yield from step.finished
+            if step.result and step.frame:
+                error = step.result.error
+                failures, any_judged = failures + 1 if error else 0, any_judged or not error
+            if error and failures >= PATIENCE:
+                raise FileError(source.name, error)
+            if error and step.result and step.frame:
+                logger.warning("%s: %s", step.result.file_name, error)
+        if step.result:  # the source itself failed
+            raise FileError(source.name, str(step.result.error))
+        if error and not any_judged:
+            raise FileError(source.name, error)
+        if step.dropped:
+            logger.warning("%s: %d frames came too fast and were dropped", source.name, step.dropped)

@@ -1,0 +1,95 @@
+"""Where a run's results go. A sink is called with each result in turn, and takes the kinds that concern it."""
+
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from ..errors import FileError
+from ..io.results import Entry, ResultsWriter, rows
+from ..io.sources import Source
+from ..io.video import VideoWriter
+from ..visualization.overlay import draw_parts
+from ..visualization.report import Report
+from .frame_sources import FrameResult, ImageResult, Result, TrackResult, VideoEnd
+
+logger = logging.getLogger(__name__)
+
+Sink = Callable[[Result], None]
+DRAWINGS = "drawn"
+
+
+def rows_of(result: Result) -> Iterator[tuple[Entry, bytes | None]]:
+    """Its rows in results.csv, each with the part's close-up."""
+    if isinstance(result, ImageResult):
+        yield from zip(rows(result.entry), result.close_ups, strict=True)
+    elif isinstance(result, TrackResult):
+        yield result.row, result.close_up
+
+
+def log_errors(result: Result) -> None:
+    if isinstance(result, ImageResult) and "error" in result.entry:
+        logger.error("%s: %s", result.source.location, result.entry["error"])
+
+
+def print_json_lines(result: Result) -> None:
+    for row, _ in rows_of(result):
+        print(json.dumps(row), flush=True)
+
+
+def to_files(writer: ResultsWriter, result: Result) -> None:
+    if isinstance(result, ImageResult):
+        writer.add_entry("images", result.entry)
+    elif isinstance(result, TrackResult):
+        writer.add_entry("tracks", result.row)
+    elif isinstance(result, FrameResult) and not result.inspection.error:
+        entry = {**result.inspection.to_json(), "frame": result.frame.number}
+        entry["parts"] = [{**part, "part": i} for part, i in zip(entry["parts"], result.ids, strict=True)]
+        writer.add_entry("images", entry)
+    for row, _ in rows_of(result):
+        writer.add_row(row)
+
+
+def to_report(report: Report, result: Result) -> None:
+    for row, picture in rows_of(result):
+        if "verdict" in row:
+            report.add_part(row, picture)
+    if isinstance(result, ImageResult):
+        report.add_image(result.entry, result.thumbnail)
+    elif isinstance(result, FrameResult):
+        report.frames += not result.inspection.error
+    elif isinstance(result, VideoEnd):
+        report.dropped += result.dropped
+
+
+class Drawings:
+    """Writes each image, and with ``videos`` each video, with its parts drawn. Close it afterwards."""
+
+    def __init__(self, out: Path, sources: Sequence[Source], videos: bool) -> None:
+        self.folder, self.videos = out / DRAWINGS, videos
+        self._numbers = {source: number for number, source in enumerate(sources)}
+        self._video: VideoWriter | None = None
+        drawings = self.folder.resolve()
+        for source in sources:
+            if isinstance(source.location, Path) and source.location.resolve().is_relative_to(drawings):
+                raise FileError(source.location, "it lies among the drawings that this run would replace; change --out")
+
+    def __call__(self, result: Result) -> None:
+        if isinstance(result, ImageResult) and result.drawing:
+            self._path(result.source, ".jpg").write_bytes(result.drawing)
+        elif isinstance(result, FrameResult) and self.videos:
+            self._video = self._video or VideoWriter(self._path(result.source, ".mp4"))
+            self._video.write(draw_parts(result.frame.image, result.inspection.parts, result.ids), result.frame.rate)
+        elif isinstance(result, VideoEnd):
+            self.close()
+
+    def close(self) -> None:
+        if self._video:
+            self._video.close()
+            self._video = None
+
+    def _path(self, source: Source, suffix: str) -> Path:
+        stem = re.sub(r"[^\w-]", "_", Path(source.name).stem)[:50]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return self.folder / f"{self._numbers[source]:05d}_{stem}{suffix}"

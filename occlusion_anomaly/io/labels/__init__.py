@@ -1,0 +1,1 @@
+"""Label files in the COCO, LabelMe and YOLO formats."""

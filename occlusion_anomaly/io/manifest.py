@@ -1,0 +1,69 @@
+"""The content of a model folder's ``model.json``."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import structs
+
+from ..errors import InputError
+from ..postprocessing.config import Number, Positive, PostprocessingConfig, Probability, Settings, Share
+from ..postprocessing.proposal_decoder import ProposalDecoder
+from ..postprocessing.roi_cropper import RoiCropper
+
+NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+
+
+class Calibration(Settings, frozen=True):
+    """Where the threshold came from."""
+
+    false_reject: Probability  #: the rate that was asked for
+    source: str  #: "pasted scenes" or "real piles"
+    parts: Annotated[int, msgspec.Meta(ge=0)]  #: distinct good parts behind the threshold
+
+    @property
+    def supported_false_reject(self) -> float:
+        """The lowest rate that a conformal quantile of so many scores can guarantee."""
+        return 1 / (self.parts + 1)
+
+
+class ImageQuality(Settings, frozen=True):
+    """What the training photos looked like, and how far an image may differ. Brightness is grey, from 0 to 255."""
+
+    white_level: Annotated[int, msgspec.Meta(ge=0)]  #: of 16-bit photos, else 0
+    background_brightness: NonNegative
+    part_brightness: NonNegative
+    blown_out: Share  #: of the pixels
+    sharpness: NonNegative
+    max_exposure_ratio: Positive  #: times darker or brighter than the photos
+    min_sharpness_ratio: Share
+    min_confidence: Share  #: in an image's parts; below it, their scale is checked
+
+
+class Graphs(Settings, frozen=True):
+    """What the ONNX graphs need around them."""
+
+    precision: Literal["int8", "float"]
+    image_scale: NonNegative
+    image_format: Literal["BGR", "RGB"]
+    decoder: ProposalDecoder
+    cropper: RoiCropper
+    score_shift: Number = 0.0  #: taken off their anomaly scores, to put them on the PyTorch model's scale
+    check: dict[str, float] = msgspec.field(default_factory=dict)  #: how they compared with it
+
+
+class Manifest(Settings, frozen=True):
+    categories: list[str]
+    postprocessing: PostprocessingConfig
+    calibration: Calibration
+    image_quality: ImageQuality
+    graphs: Graphs | None = None
+    sha256: dict[str, str] = msgspec.field(default_factory=dict)  #: of the weights and the graphs
+    trained_piles: list[str] = msgspec.field(default_factory=list)  #: SHA-256 of the real piles used in training
+    training: dict[str, Any] = msgspec.field(default_factory=dict)  #: a record for people
+
+    def __post_init__(self) -> None:
+        if self.graphs and len(self.graphs.decoder.lengths) != len(self.categories):
+            raise InputError("the graphs' classes do not match their names")
+
+    def with_rule(self, **changes: Any) -> "Manifest":
+        return structs.replace(self, postprocessing=self.postprocessing.with_rule(**changes))

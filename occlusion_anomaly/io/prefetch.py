@@ -1,0 +1,20 @@
+"""Let decoding, inference and writing run at the same time, with a bounded number of images in flight."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+
+def prefetch(work: Callable[[Item], Output], items: Iterable[Item], ahead: int = 1) -> Iterator[Output]:
+    """``map``, in order, with ``work`` on another thread."""
+    pending: deque[Future[Output]] = deque()
+    with ThreadPoolExecutor(1) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

@@ -1,1 +1,0 @@
-"""Everything between an image and its verdicts except the networks, in NumPy, so that all runtimes share it."""

@@ -1,0 +1,1 @@
+"""Anomaly heads and their losses."""

@@ -1,0 +1,1 @@
+"""All of inference but the networks, in NumPy, so that every backend shares it."""

@@ -1,0 +1,106 @@
+"""Every setting that stands between the networks' outputs and a verdict. A model folder saves all of them.
+
+The fields have no defaults, so that a saved model can never take a value from a later release.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import structs
+
+from ..errors import InputError
+from ..structures.parts import Verdict
+
+Number = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]  # the bounds also refuse NaN
+Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Probability = Annotated[float, msgspec.Meta(gt=0, lt=1)]
+Count = Annotated[int, msgspec.Meta(ge=1)]
+
+HEAD_SCORE = "head"  # the name of the anomaly head's own score
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Values that ``msgspec.convert`` checks against their annotations."""
+
+
+class VerdictRule(Settings, frozen=True):
+    threshold: Number  #: a part whose anomaly score is above it is defective
+    min_visible: Share  #: a part of which less shows is hidden, not good
+    #: Good parts score higher the more of them is covered. This much is taken off the score of a wholly covered one.
+    occlusion_correction: Number
+    #: The anomaly score is the weighted sum of a detection's named scores.
+    weights: Annotated[dict[str, Positive], msgspec.Meta(min_length=1)]
+
+    def anomaly_score(self, scores: Mapping[str, float], visible_fraction: float) -> float:
+        if missing := self.weights.keys() - scores.keys():
+            raise InputError(f"the verdict needs the score {min(missing)!r}, which this model does not give")
+        total = sum(weight * scores[name] for name, weight in self.weights.items())
+        return self.corrected_for_occlusion(total, visible_fraction)
+
+    def corrected_for_occlusion(self, score: float, visible_fraction: float) -> float:
+        return score - self.occlusion_correction * (1 - max(visible_fraction, self.min_visible))
+
+    def verdict(self, anomaly_score: float, visible_fraction: float) -> Verdict:
+        # Both tests ask for proof that the part is good, so that a NaN can never pass it.
+        if not anomaly_score <= self.threshold:
+            return "defective"
+        return "good" if visible_fraction >= self.min_visible else "hidden"
+
+
+class PostprocessingConfig(Settings, frozen=True):
+    """Pose distances are those of `ProposalDecoder.distances`. Areas are shares of a whole part's."""
+
+    rule: VerdictRule
+
+    proposal_thresh: Probability  #: the objectness from which a peak is a proposal
+    pose_nms_distance: Positive  #: proposals closer than this are one
+    confident_proposal: Share  #: the objectness from which a proposal goes to the head in the first round
+    #: Per round: the pose distance within which only the best proposal goes to the head.
+    round_distances: Annotated[tuple[Positive, ...], msgspec.Meta(min_length=1)]
+    min_unexplained_area: Share  #: of foreground without a detection, under a proposal of a later round
+
+    score_thresh: Share  #: the confidence from which the upright head's output is a detection
+    mask_thresh: Probability  #: below one half, so that a pixel in doubt between two parts is not lost to both
+    mask_nms_thresh: Share  #: detections whose masks overlap by more than this IoU are one object
+    max_claimed: Share  #: a detection is a duplicate when better ones have more than this share of its pixels
+
+    fragment_max_area: Positive  #: of the fragments of one part together
+    fragment_max_angle: Positive  #: between their poses, in degrees
+    fragment_max_distance: Positive  #: between their centres, in the part's lengths and widths
+    fragment_overlap: Share  #: of the smaller one; from it, and within the next distance, two claim the same pixels
+    fragment_overlap_distance: Positive
+
+    unknown_min_area: Positive  #: below it, an object that lies alone is dust
+    unknown_min_area_in_pile: Positive  #: below it, it may be what shows of a part under others or beyond the frame
+    unknown_min_foreign_cells: Positive  #: of the foreground map; what looks foreign counts from here at the latest
+    unknown_confidence: Share  #: its ``score``, which is under that of any part
+    unknown_margin: Positive  #: how far above the threshold its anomaly score lies
+
+    def with_rule(self, **changes: Any) -> "PostprocessingConfig":
+        return structs.replace(self, rule=structs.replace(self.rule, **changes))
+
+
+DEFAULTS = PostprocessingConfig(
+    rule=VerdictRule(threshold=0.0, min_visible=0.5, occlusion_correction=0.0, weights={HEAD_SCORE: 1.0}),
+    proposal_thresh=0.04,
+    pose_nms_distance=0.35,
+    confident_proposal=0.3,
+    round_distances=(1.0, 3.0, 1.0),
+    min_unexplained_area=0.14,
+    score_thresh=0.25,
+    mask_thresh=0.35,
+    mask_nms_thresh=0.5,
+    max_claimed=0.55,
+    fragment_max_area=1.3,
+    fragment_max_angle=45.0,
+    fragment_max_distance=0.75,
+    fragment_overlap=0.07,
+    fragment_overlap_distance=0.5,
+    unknown_min_area=0.08,
+    unknown_min_area_in_pile=0.6,
+    unknown_min_foreign_cells=10.0,
+    unknown_confidence=0.15,
+    unknown_margin=10.0,
+)

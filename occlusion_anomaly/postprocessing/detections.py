@@ -1,0 +1,68 @@
+"""From overlapping detections to one verdict per object."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..structures.parts import Part, Reason, UprightView
+from ..structures.regions import Region
+from .config import PostprocessingConfig
+
+
+@dataclass(frozen=True)
+class Detection:
+    """A detection before duplicates are removed and verdicts given, in the pixels of the output image."""
+
+    region: Region
+    category_id: int
+    score: float
+    anomaly_scores: Mapping[str, float]  #: by name; the `VerdictRule` weighs them
+    angle: float
+    visible_fraction: float = 1.0
+    #: False if no class accepts it. It then gives way to any accepted detection of the same object.
+    accepted: bool = True
+    reason: Reason = "unknown object"  #: why, should it be defective
+    view: UprightView | None = None
+    unknown: bool = False  #: it is like no part, so it has no anomaly scores
+
+
+def mask_nms(detections: Sequence[Detection], config: PostprocessingConfig) -> list[Detection]:
+    """One detection per object, across classes. Masks decide, since the boxes of crossing parts coincide."""
+    ranked = sorted(detections, key=lambda each: (each.accepted, each.score), reverse=True)
+    iou_thresh = config.mask_nms_thresh
+    areas = [detection.region.area for detection in ranked]
+    boxes = np.reshape([detection.region.box for detection in ranked], (-1, 4))
+    low, high, kept = boxes[:, :2], boxes[:, :2] + boxes[:, 2:], np.zeros(len(ranked), bool)
+    for i, detection in enumerate(ranked):
+        near = np.flatnonzero(kept & ((low < high[i]) & (high > low[i])).all(1))
+        shared = {j: detection.region.shared_area(ranked[j].region) for j in near}
+        if not areas[i] or any(common > iou_thresh * (areas[i] + areas[j] - common) for j, common in shared.items()):
+            continue
+        # An accepted object may lie within one of another class, like a fork on a table.
+        rivals = (j for j in shared if ranked[j].category_id == detection.category_id or not detection.accepted)
+        kept[i] = sum(shared[j] for j in rivals) <= config.max_claimed * areas[i]
+    return [ranked[i] for i in np.flatnonzero(kept)]
+
+
+def judge(detection: Detection, config: PostprocessingConfig, categories: Sequence[str], size: tuple[int, int]) -> Part:
+    rule, unknown = config.rule, detection.unknown
+    if unknown:
+        anomaly_score = rule.threshold + config.unknown_margin
+    else:
+        anomaly_score = rule.anomaly_score(detection.anomaly_scores, detection.visible_fraction)
+    verdict = rule.verdict(anomaly_score, detection.visible_fraction)
+    return Part(
+        verdict=verdict,
+        anomaly_score=anomaly_score,
+        reason=detection.reason if verdict == "defective" else None,
+        category="unknown" if unknown else categories[detection.category_id],
+        category_id=len(categories) if unknown else detection.category_id,
+        score=detection.score,
+        angle=detection.angle,
+        visible_fraction=detection.visible_fraction,
+        region=detection.region,
+        image_size=size,
+        view=detection.view,
+        unknown=unknown,
+    )

@@ -1,1 +1,0 @@
-"""Drawings and the HTML report. Needs neither torch nor Detectron2."""

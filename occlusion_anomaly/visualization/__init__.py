@@ -1,0 +1,1 @@
+"""Overlays, charts and HTML pages. Needs neither torch nor Detectron2."""

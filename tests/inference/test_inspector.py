@@ -1,0 +1,168 @@
+"""The shipped model, through `Inspector`."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import pytest
+from conftest import MODEL, PILES, SAMPLE, iou
+
+from occlusion_anomaly import VERDICTS, InputError, Inspector
+from occlusion_anomaly.data.extraction.foreground import find_part
+from occlusion_anomaly.inference.image_quality import check_parts
+from occlusion_anomaly.io.labels.coco import load_labels
+from occlusion_anomaly.io.rle import decode_mask
+
+
+@pytest.fixture(scope="module")
+def fork(inspector):
+    """A good fork that training did not see, level and with its head to the left; its mask; the bare floor."""
+    image = cv2.imread(str(SAMPLE / "good" / inspector.manifest.training["held_out"][0]))
+    (part,) = inspector(image).parts
+    matrix = cv2.getRotationMatrix2D(part.centre, -part.angle, 1)
+    matrix[:, 2] += np.subtract((250, 150), part.centre)
+    level = cv2.warpAffine(image, matrix, (500, 300), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+    return level, find_part(level), np.median(level, axis=(0, 1)).astype(np.uint8)
+
+
+def without(fork, where):
+    image = fork[0].copy()
+    image[where] = fork[2]
+    return image
+
+
+def verdicts(inspector, image):
+    return [(part.verdict, part.reason) for part in inspector(image).parts]
+
+
+def test_a_good_part_passes_with_its_mask_and_pose(inspector, fork):
+    (part,) = inspector(fork[0]).parts
+    assert (part.verdict, part.reason, part.defect_map.max()) == ("good", None, 0)
+    assert iou(part.mask, fork[1]) > 0.85
+    assert part.centre == pytest.approx((250, 150), abs=8)
+
+
+def test_a_piece_that_is_absent_in_plain_view_is_a_defect_and_one_beyond_the_frame_is_not(inspector, fork):
+    (part,) = inspector(without(fork, np.s_[:, :160])).parts
+    assert (part.verdict, part.reason) == ("defective", "missing material")
+    assert 90 < np.unravel_index(part.defect_map.argmax(), (300, 500))[1] < 175
+    assert verdicts(inspector, fork[0][:, 160:]) == [("good", None)]
+
+
+def test_a_part_that_barely_shows_is_not_passed(inspector, fork):
+    assert {verdict for verdict, _ in verdicts(inspector, fork[0][:, 310:])} <= {"hidden"}
+    assert verdicts(inspector, fork[0][:, 275:]) != [("defective", "missing material")]
+
+
+def test_a_stain_is_a_surface_defect_where_it_is(inspector, fork):
+    (part,) = inspector(cv2.circle(fork[0].copy(), (340, 150), 5, (60, 90, 160), -1)).parts
+    assert (part.verdict, part.reason) == ("defective", "surface")
+    assert part.defect_map[150, 340] > 0.5 > part.defect_map[150, 250]
+
+
+def test_no_fragment_of_a_broken_part_passes(inspector, fork):
+    pieces = np.vstack([without(fork, np.s_[:, :260]), without(fork, np.s_[:, 260:]), without(fork, np.s_[:, 160:])])
+    parts = inspector(pieces).parts
+    assert {part.verdict for part in parts} == {"defective"}
+    assert {part.bbox[1] // 300 for part in parts} == {0, 1, 2}
+
+
+@pytest.mark.parametrize(("letter", "colour"), [("8", (190, 190, 190)), ("W", (30, 140, 220)), ("&", (150, 160, 150))])
+def test_an_object_of_a_shape_that_training_never_made_is_defective(inspector, fork, letter, colour):
+    shape = cv2.putText(np.zeros((300, 500), np.uint8), letter, (200, 110), cv2.FONT_HERSHEY_SIMPLEX, 3.5, 255, 9) > 127
+    parts = inspector(np.where(shape[..., None], np.uint8(colour), fork[0])).parts
+    assert [part.verdict for part in parts if iou(part.mask, fork[1]) > 0.5] == ["good"]
+    assert {part.verdict for part in parts if (part.mask & shape).sum() > 0.3 * shape.sum()} == {"defective"}
+
+
+def test_an_empty_belt_has_no_parts(inspector, fork):
+    assert inspector(without(fork, np.s_[:])).parts == []
+    assert inspector(fork[0][:100]).parts == []
+
+
+UNFIT = {
+    "darker": [lambda image: image * 0, lambda image: image // 6],
+    "blown out": [lambda image: image | 255, lambda image: cv2.multiply(image, (5, 5, 5))],
+    "blurred": [lambda image: cv2.GaussianBlur(image, (0, 0), 5), lambda image: cv2.GaussianBlur(image, (0, 0), 25)],
+    "twice their size": [lambda image: cv2.resize(image, None, fx=2, fy=2)],
+    "half their size": [lambda image: cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)],
+}
+
+
+@pytest.mark.parametrize("cause", UNFIT)
+def test_an_image_of_poor_quality_is_refused(inspector, pile, cause):
+    for spoil in UNFIT[cause]:
+        with pytest.raises(InputError, match=cause):
+            inspector(spoil(pile))
+
+
+def test_a_washed_out_frame_of_a_white_belt_is_no_clean_tray(inspector):
+    frame = np.full((400, 400, 3), 255, np.uint8)
+    frame[200:204, 200:204] = 0
+    with pytest.raises(InputError, match="blown out"):
+        check_parts(frame, [], inspector.predictor, inspector.manifest.image_quality)
+
+
+def test_the_same_picture_gives_the_same_result_in_any_form_and_from_any_thread(inspector, pile):
+    forms = [PILES[0], str(PILES[0]), pile, pile * np.uint16(257), np.asfortranarray(pile)]
+    with ThreadPoolExecutor(3) as pool:
+        results = [result.to_json()["parts"] for result in pool.map(inspector, forms)]
+    assert results == [results[0]] * len(forms)
+
+
+def test_other_forms_of_a_result(inspector, tmp_path):
+    result = inspector(shutil.copy(PILES[0], tmp_path))
+    instances = result.to_instances()
+    assert [VERDICTS[index] for index in instances.pred_verdicts] == [part.verdict for part in result.parts]
+    assert instances.pred_boxes.tensor.equal(instances.pred_boxes.tensor.round())
+    (tmp_path / "labels.json").write_text(json.dumps(result.to_coco()))
+    for label, part in zip(load_labels(tmp_path / "labels.json").records[0]["annotations"], result.parts, strict=True):
+        assert iou(decode_mask(label["segmentation"], 640, 640), part.mask) > 0.9
+        assert label["defective"] == (part.verdict == "defective")
+    assert np.array_equal(cv2.imdecode(np.frombuffer(result._repr_png_(), np.uint8), 1), result.plot())
+    assert (result.plot() != result.image).any(2)[result.parts[0].mask].mean() > 0.95
+
+
+def test_to_supervision(inspector, pile):
+    supervision = pytest.importorskip("supervision")
+    detections = inspector(pile).to_supervision()
+    assert np.abs(supervision.mask_to_xyxy(detections.mask) - detections.xyxy).max() <= 1
+    assert detections["verdict"].tolist() == [part.verdict for part in inspector(pile).parts]
+    assert len(inspector(pile[:60, :60]).to_supervision()) == 0
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def replace_text(old, new):
+    return lambda path: path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "runtime", "cause"),
+    [
+        ("head.onnx", flip_a_bit, "openvino", "damaged"),
+        ("finder.onnx", lambda path: path.unlink(), "openvino", "No such file"),
+        ("weights.safetensors", flip_a_bit, "torch", "damaged"),
+        ("model.json", replace_text('"format_version": 2', '"format_version": 99'), None, "upgrade"),
+        ("model.json", replace_text('"threshold"', '"limit"'), None, "missing or wrong"),
+        ("model.json", replace_text('"lengths"', '"sizes"'), None, "missing or wrong"),
+        ("model.json", replace_text('"mask_thresh": 0.35', '"mask_thresh": 35'), None, "mask_thresh"),
+        ("model.json", replace_text('"mask_thresh": 0.35,', ""), None, "mask_thresh"),
+        ("model.json", replace_text('"unknown_margin": 10.0', '"unknown_margin": NaN'), None, "unknown_margin"),
+        ("model.json", replace_text('"downscale": 2', '"downscale": "2"'), None, "downscale"),
+        ("model.json", lambda path: path.write_text("[]"), None, "missing or wrong"),
+        ("config.yaml", replace_text("VERSION: 2", "_BASE_: other.yaml"), "torch", "not a valid config"),
+        ("config.yaml", replace_text("CHANNELS: 96", "CHANNELS: 32"), "torch", "does not describe"),
+    ],
+)
+def test_a_damaged_model_is_refused_by_name(tmp_path, name, damage, runtime, cause):
+    folder = shutil.copytree(MODEL, tmp_path / "model")
+    damage(folder / name)
+    with pytest.raises(InputError, match=f"{name}: .*{cause}"):
+        Inspector(folder, "cpu", runtime)

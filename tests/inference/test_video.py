@@ -1,0 +1,144 @@
+import csv
+import signal
+import threading
+
+import cv2
+import numpy as np
+import pytest
+from conftest import MODEL, PILES, SAMPLE, cli, results_in
+
+from benchmarks.belt import score_on_belt, write_belt
+from occlusion_anomaly import InputError, Part
+from occlusion_anomaly.inference.inspector import Inspector
+from occlusion_anomaly.inference.tracking import Tracker
+from occlusion_anomaly.io.labels.coco import load_labels
+from occlusion_anomaly.io.video import camera_frames
+from occlusion_anomaly.postprocessing.config import DEFAULTS
+from occlusion_anomaly.structures.regions import Region
+
+FRAME = np.zeros((100, 300, 3), np.uint8)
+
+
+def bar(x, rising=False, score=-1.0, visible=1.0):
+    """A thin diagonal part. A rising and a falling one at the same x have the same box."""
+    mask = cv2.line(np.zeros((60, 60), np.uint8), (0, 59 * rising), (59, 59 * (not rising)), 1, 7) > 0
+    region = Region(x, 20, mask).clipped(300, 100)
+    visible *= region.area / mask.sum()
+    return Part(DEFAULTS.rule.verdict(score, visible), score, None, "bar", 0, 0.9, 0, visible, region, (300, 100))
+
+
+def follow(frames):
+    tracker, finished = Tracker(), []
+    for number, parts in frames:
+        finished += tracker.update([part for part in parts if part.region.area > 100], number, FRAME)[1]
+    return finished, tracker.finish()
+
+
+@pytest.mark.parametrize("speed", [-25, 9, 25])
+def test_crossing_parts_keep_their_ids_on_a_belt_that_drops_frames(speed):
+    def frame(number):
+        start = (-60 if speed > 0 else 300) + speed * number
+        parts = [bar(start, score=3), bar(start, rising=True), bar(start - np.sign(speed) * 110, rising=True)]
+        return number, [parts[index] for index in np.random.permutation(3)]
+
+    numbers = [number for number in range(560 // abs(speed)) if number % 5 != 3]
+    finished, left = follow(map(frame, numbers))
+    assert (sorted(part.verdict for part in finished), left) == (["defective", "good", "good"], [])
+
+
+@pytest.mark.parametrize(
+    ("views", "verdict"),
+    [
+        ([(-1, 0.3), (-1, 1), (-1, 0.3), (-1, 0.3)], "good"),
+        ([(-1, 0.6), (4, 1), (-1, 0.6), (-1, 0.6)], "defective"),
+        ([(-1, 1), (9, 1), (-1, 1)], "good"),
+        ([(9, 1), (-1, 1)], "good"),
+        ([(2, 1), (-1, 1), (2, 1)], "defective"),
+        ([(-1, 0.3)] * 4, "hidden"),
+    ],
+)
+def test_the_clearest_views_decide_and_one_noisy_frame_does_not(views, verdict):
+    frames = [(number, [bar(50 + 5 * number, False, *view)]) for number, view in enumerate(views)]
+    assert [part.verdict for part in follow(frames)[1]] == [verdict]
+
+
+def test_a_part_that_vanishes_for_a_while_is_one_part_and_a_flicker_is_none():
+    frames = [(n, [bar(10 + 4 * n)] * (not 5 < n < 15) + [bar(200, True, 5)] * (n == 3)) for n in range(25)]
+    assert [(part.first_frame, part.last_frame, part.views) for part in follow(frames)[1]] == [(0, 24, 16)]
+
+
+def test_each_part_on_a_belt_gets_one_row(tmp_path, inspector):
+    records = load_labels(SAMPLE / "piles/labels.json").records[:4]
+    frames = write_belt(records, tmp_path / "belt.mp4")
+    assert cli("inspect", MODEL, tmp_path / "belt.mp4", "--out", tmp_path, "--video") == 0
+    results = results_in(tmp_path)
+    metrics = score_on_belt(records, results["tracks"])
+    assert metrics["found"] >= 0.9
+    assert metrics["spurious"] <= 0.1
+    with (tmp_path / "results.csv").open(encoding="utf-8-sig") as file:
+        assert [int(row["part"]) for row in csv.DictReader(file)] == [track["part"] for track in results["tracks"]]
+    drawn = cv2.VideoCapture(str(tmp_path / "drawn/00000_belt.mp4"))
+    assert drawn.get(cv2.CAP_PROP_FRAME_COUNT) == len(results["images"]) == frames
+    assert [part.to_json() for part in inspector.track(tmp_path / "belt.mp4")] == results["tracks"]
+
+
+def test_a_file_that_is_no_video_is_an_error(tmp_path, inspector):
+    (tmp_path / "a.mp4").write_text("text")
+    assert cli("inspect", MODEL, tmp_path / "a.mp4", "--out", tmp_path) == 1
+    assert "not a video" in results_in(tmp_path)["images"][0]["error"]
+    with pytest.raises(InputError, match="not a video"):
+        list(inspector.track(tmp_path / "a.mp4"))
+
+
+@pytest.fixture
+def camera(monkeypatch, pile):
+    """Gives one frame, then four more at once when ``go`` is set, then stops."""
+
+    class Camera:
+        go, released, given = threading.Event(), threading.Event(), 0
+
+        def read(self):
+            self.given += 1
+            assert self.given == 1 or self.go.wait(10)
+            return self.given <= 5, pile
+
+        def get(self, _):
+            return 25
+
+        def release(self):
+            self.released.set()
+
+    monkeypatch.setattr(cv2, "VideoCapture", lambda _: Camera())
+    return Camera
+
+
+def test_a_camera_that_runs_ahead_drops_frames_and_one_that_stops_is_an_error(camera):
+    frames = camera_frames(0)
+    assert next(frames).number == 0
+    camera.go.set()
+    assert camera.released.wait(10)
+    assert next(frames).number == 4
+    with pytest.raises(InputError, match="the camera stopped"):
+        next(frames)
+
+
+def test_inspect_keeps_a_stopped_cameras_parts_and_counts_its_dropped_frames(camera, tmp_path, capsys):
+    camera.go.set()
+    assert cli("inspect", MODEL, 0, "--out", tmp_path) == 1
+    *frames, failure = results_in(tmp_path)["images"]
+    assert failure["error"] == "the camera stopped"
+    assert len(results_in(tmp_path)["tracks"]) == len(frames[0]["parts"])
+    assert f"{5 - len(frames)} frames came too fast" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("at", "status"), [(PILES[1].name, 130), ("camera0#", 0)])
+def test_ctrl_c_is_a_normal_end_only_once_the_files_are_judged(camera, tmp_path, monkeypatch, at, status):
+    def inspect(self, name, image, original=Inspector._inspect):
+        if name.startswith(at):
+            signal.raise_signal(signal.SIGINT)
+        return original(self, name, image)
+
+    monkeypatch.setattr(Inspector, "_inspect", inspect)
+    camera.go.set()
+    assert cli("inspect", MODEL, *PILES[:4], 0, "--out", tmp_path) == status
+    assert len(results_in(tmp_path)["images"]) == (2 if status else 5)

@@ -1,0 +1,102 @@
+DATALOADER:
+  FILTER_EMPTY_ANNOTATIONS: false
+  NUM_WORKERS: 0
+INPUT:
+  FORMAT: RGB
+  MIN_SIZE_TEST: 0
+MODEL:
+  BACKBONE:
+    NAME: build_shallow_resnet_backbone
+  META_ARCHITECTURE: OcclusionAnomalyRCNN
+  PIXEL_MEAN:
+  - 123.675
+  - 116.28
+  - 103.53
+  PIXEL_STD:
+  - 58.395
+  - 57.12
+  - 57.375
+  PROPOSAL_GENERATOR:
+    NAME: OrientedProposalGenerator
+  ROI_HEADS:
+    NAME: ''
+    NUM_CLASSES: 1
+    SCORE_THRESH_TEST: 0.25
+OCCLUSION_ANOMALY:
+  CPU_BFLOAT16: true
+  HEAD:
+    BLOCKS:
+    - 1
+    - 1
+    - 1
+    CROP_SIZE:
+    - 304
+    - 80
+    GOOD_CLASSES: []
+    MASK_NMS_THRESH: 0.5
+    NAME: UprightHead
+    OBJECTNESS_THRESH: 0.9
+    PART_LENGTH: 254.8
+    SCORE_CELLS: 12
+    WEIGHTS: ''
+  PARTS:
+    AREAS:
+    - 4360.5
+    IMAGE_SCALE: 0.8451
+    LENGTHS:
+    - 254.8
+    SYMMETRIES:
+    - 1
+    WIDTHS:
+    - 34.48
+  PASTE:
+    BLEMISHES: 0.5
+    COUNT:
+    - 1
+    - 8
+    DAMAGE: 0.6
+    ENABLED: true
+    FOREIGN: 0.3
+    REFLECTIONS: 0.25
+    SHADING: 1.0
+    SHADOW: 1.0
+    TILT: 1.0
+  PROPOSALS:
+    BLOCKS:
+    - 1
+    - 1
+    - 1
+    CHANNELS: 96
+    DOWNSCALE: 2
+    SCORE_THRESH: 0.04
+  ROTATION:
+    ENABLED: true
+    EXPAND: false
+    JITTER: 7.5
+    STEP: 15.0
+  SCENES:
+    CROP_PIXELS: 26000
+    EMPTY: 0.02
+    ENABLED: true
+    REAL: 0.15
+    SIZE: 448
+  SOLVER:
+    FROZEN_NORM_SHARE: 0.2
+    OPTIMIZER: Muon
+  VERDICT:
+    MIN_VISIBLE: 0.5
+    THRESHOLD: 0.0
+  YOLO:
+    VERSION: 3
+    WIDTH: 1.0
+SEED: 0
+SOLVER:
+  BASE_LR: 0.005
+  IMS_PER_BATCH: 2
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  MAX_ITER: 3000
+  WARMUP_ITERS: 90
+  WEIGHT_DECAY: 0.02
+TEST:
+  DETECTIONS_PER_IMAGE: 1000
+VERSION: 2

@@ -1,0 +1,42 @@
+"""``format_1/`` is the sample model of the release that wrote format 1. ``format_1_parts.json`` is what it gave."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import PILES, SAMPLE
+
+from occlusion_anomaly import Inspector, calibrate
+from occlusion_anomaly.io.migrations import FORMAT_VERSION
+
+FORMAT_1 = Path(__file__).parent / "format_1"
+RELEASED = json.loads(FORMAT_1.with_name("format_1_parts.json").read_text())
+
+
+def assert_judges_as_released(inspector, tolerance):
+    parts = inspector(PILES[0]).parts
+    assert [part.verdict for part in parts] == [part["verdict"] for part in RELEASED]
+    assert [part.anomaly_score for part in parts] == pytest.approx(
+        [p["anomaly_score"] for p in RELEASED], abs=tolerance
+    )
+
+
+def test_a_format_1_model_judges_as_it_did():
+    assert_judges_as_released(Inspector(FORMAT_1), 0.3)  # int8 arithmetic differs a little between CPUs
+
+
+def test_without_graphs_its_settings_come_from_its_config(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "model")
+    (folder / "model.json").write_text(json.dumps(json.loads((folder / "model.json").read_text()) | {"graphs": None}))
+    inspector = Inspector(folder)
+    assert inspector.manifest.postprocessing == Inspector(FORMAT_1).manifest.postprocessing
+    assert inspector.predictor.config.rule.threshold == pytest.approx(0.78278, abs=1e-5)
+    assert sorted(part.verdict for part in inspector(PILES[0]).parts) == sorted(part["verdict"] for part in RELEASED)
+
+
+def test_it_can_be_calibrated_and_is_then_of_the_current_format(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "model")
+    threshold = calibrate(folder, SAMPLE / "good")
+    assert json.loads((folder / "model.json").read_text())["format_version"] == FORMAT_VERSION
+    assert Inspector(folder, runtime="torch").predictor.config.rule.threshold == threshold

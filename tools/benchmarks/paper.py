@@ -1,0 +1,139 @@
+"""The paper's experiments: train each model for the same time on scenes from the same photos, and tabulate."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.evaluation import inference_on_dataset
+from detectron2.modeling import build_backbone
+from tabulate import tabulate
+from tqdm import tqdm
+
+from occlusion_anomaly.baselines import yolo  # noqa: F401  (registers the meta-architecture)
+from occlusion_anomaly.config import config_file, load_config
+from occlusion_anomaly.data import SceneMapper, register_dataset
+from occlusion_anomaly.engine.fit.preparation import prepare
+from occlusion_anomaly.engine.timed_trainer import Budget, TimedTrainer
+from occlusion_anomaly.evaluation import AnomalyEvaluator
+from occlusion_anomaly.evaluation.metrics import Metrics, all_metrics, format_metric
+from occlusion_anomaly.io.files import read_json, write_json
+from occlusion_anomaly.modeling.weights import save_backbone, timm_weights
+
+SPLITS = ("singles", "piles")
+NO_ROTATION = ("OCCLUSION_ANOMALY.ROTATION.ENABLED", False)
+NO_PASTE = ("OCCLUSION_ANOMALY.PASTE.ENABLED", False)
+
+
+@dataclass(frozen=True)
+class Row:
+    model: str
+    training: str
+    config: str
+    overrides: tuple[Any, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return re.sub(r"\W+", "_", f"{self.model} {self.training}".lower())
+
+
+ROWS = (
+    Row("Mask R-CNN R101", "rotation and paste", "paper/mask_rcnn.yaml"),
+    Row("Mask R-CNN R101", "no rotation", "paper/mask_rcnn.yaml", NO_ROTATION),
+    Row("Mask R-CNN R101", "no paste", "paper/mask_rcnn.yaml", NO_PASTE),
+    Row("YOLOv2", "rotation and paste", "paper/yolov2.yaml"),
+    Row("YOLOv2", "no rotation", "paper/yolov2.yaml", NO_ROTATION),
+    Row("YOLOv3", "rotation and paste", "paper/yolov3.yaml"),
+    Row("YOLOv3", "no rotation", "paper/yolov3.yaml", NO_ROTATION),
+    Row("Default of fit", "rotation and paste", "oriented_R_18.yaml"),
+)
+
+
+def _deepened(cfg: CfgNode, path: Path) -> str:
+    """Weights for ResNet-101 from ResNet-50's: the 17 blocks that it lacks start as the identity."""
+    weights = timm_weights(cfg.MODEL.WEIGHTS)
+    for key, value in build_backbone(cfg).bottom_up.state_dict().items():
+        weights.setdefault(key, torch.zeros_like(value) if key.endswith("conv3.norm.weight") else value)
+    return save_backbone(weights, path)
+
+
+def run_row(row: Row, data: Path, out: Path, minutes: float, seed: int, overrides: Sequence[Any] = ()) -> Metrics:
+    """Train, then score on boxes. Every model decides at even odds, as the paper's rule does, with no calibration."""
+    cfg = load_config(config_file(row.config), [*row.overrides, "SEED", seed, *overrides])
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+    _, library = prepare(data / "good", cfg)
+    start = cfg.MODEL.WEIGHTS.removeprefix("timm://") or "random"
+    deepened = out / f"{row.key}.pth"
+    if cfg.MODEL.RESNETS.DEPTH == 101 and start.startswith("resnet50"):
+        cfg.MODEL.WEIGHTS, start = _deepened(cfg, deepened), f"{start}, deepened"
+    trainer = TimedTrainer(cfg, SceneMapper(cfg, library), Budget(minutes * 60))
+    trainer.load_starting_weights()
+    deepened.unlink(missing_ok=True)
+    steps = sum(1 for _ in tqdm(trainer.take_steps(), "Training", unit="step"))
+    result: Metrics = {"starting_weights": start, "images": steps * cfg.SOLVER.IMS_PER_BATCH}
+    for split in SPLITS:
+        name = f"paper_{split}"
+        register_dataset(name, data / split / "labels.json")
+        evaluator = AnomalyEvaluator(name, on="bbox")
+        inference_on_dataset(trainer.model, trainer.build_test_loader(cfg, name), evaluator)
+        result[split] = all_metrics(list(evaluator.outcomes.values()))
+    return result
+
+
+def reproduce(
+    data: Path, out: Path, minutes: float, seed: int = 0, only: str = "", overrides: Sequence[Any] = ()
+) -> str:
+    """Run the rows whose key matches ``only`` and return the tables. Rows already in ``out`` are not run again."""
+    out.mkdir(parents=True, exist_ok=True)
+    settings = {"data": data.resolve().name, "minutes": minutes, "seed": seed, "overrides": list(overrides)}
+    results = {}
+    for row in ROWS:
+        path = out / f"{row.key}.json"
+        if path.is_file() and (saved := read_json(path))["settings"] == settings:
+            results[row] = saved
+        elif re.search(only, row.key):
+            print(f"{row.model}, {row.training}")
+            results[row] = {"settings": settings, **run_row(row, data, out, minutes, seed, overrides)}
+            write_json(path, results[row])
+    tables = format_tables(results)
+    (out / "tables.md").write_text(tables, encoding="utf-8")
+    return tables
+
+
+def format_tables(results: dict[Row, Metrics]) -> str:
+    def table(title: str, headers: Sequence[str], cells: Sequence[Sequence[Any]]) -> str:
+        rows = [[row.model, row.training, *each] for row, each in zip(results, cells, strict=True)]
+        return f"### {title}\n\n{tabulate(rows, ['Model', 'Training', *headers], 'github', disable_numparse=True)}\n"
+
+    def metrics(title: str, names: dict[str, str]) -> str:
+        headers = [f"{name}, {split}" for split in SPLITS for name in names.values()]
+        cells = [[format_metric(each[split][key]) for split in SPLITS for key in names] for each in results.values()]
+        return table(title, headers, cells)
+
+    def counts(metrics: Metrics) -> list[int]:
+        good, bad, spurious = metrics["confusion"].values()
+        lost = bad["good"] + bad["hidden"] + bad["missed"]
+        return [
+            bad["defective"],
+            lost,
+            good["defective"],
+            good["good"],
+            good["hidden"] + good["missed"],
+            spurious["defective"],
+        ]
+
+    cells = ["TP", "FN", "FP", "TN", "Good, missed or hidden", "Spurious rejects"]
+    budgets = [[each["starting_weights"], each["images"]] for each in results.values()]
+    return "\n".join(
+        [
+            table("Training", ["Starting weights", "Scenes seen"], budgets),
+            metrics("Box IoU and recognition", {"best_box_iou": "IoU", "found": "Found", "confidence": "Confidence"}),
+            *(table(f"Confusion matrix, {s}", cells, [counts(each[s]) for each in results.values()]) for s in SPLITS),
+            metrics("Precision and recall", {"precision": "Precision", "recall": "Recall", "auroc": "AUROC"}),
+        ]
+    )

@@ -1,0 +1,159 @@
+"""Time our model beside others in one run, and then each of the commands that users call.
+
+The other networks have random weights, which take as long to run as trained ones.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torchvision
+from detectron2.data import DatasetMapper
+from detectron2.data import transforms as T
+from detectron2.modeling import build_model
+from tabulate import tabulate
+
+from occlusion_anomaly.baselines.yolo import ultralytics_tasks
+from occlusion_anomaly.config import DEFAULT_CONFIG, config_file, load_config
+from occlusion_anomaly.data import RotatePasteMapper, SceneMapper, StepRotation
+from occlusion_anomaly.deploy.onnx_graphs import to_onnx
+from occlusion_anomaly.engine.fit.preparation import prepare
+from occlusion_anomaly.engine.timed_trainer import Budget, TimedTrainer
+from occlusion_anomaly.inference.inspector import Inspector
+from occlusion_anomaly.inference.openvino_backend import Graph
+from occlusion_anomaly.io.images import read_image, write_image
+from occlusion_anomaly.io.labels.coco import load_labels
+
+from .accuracy import run_measured
+
+ROUNDS = 3
+LARGE_PIXELS = 20_000_000
+Row = Sequence[Any]
+
+
+def _milliseconds(work: Mapping[str, Callable[[Any], object]], items: Sequence[Any]) -> dict[str, float]:
+    """The median per item. The contestants take turns, so that a drift in the machine's speed hits all alike."""
+    times: dict[str, list[float]] = {name: [] for name in work}
+    for _ in range(ROUNDS):
+        for name, run in work.items():
+            time.sleep(0.3)  # lets the last one's threads go to sleep
+            run(items[0])
+            for item in items:
+                start = time.perf_counter()
+                run(item)
+                times[name].append(time.perf_counter() - start)
+    return {name: 1000 * float(np.median(each)) for name, each in times.items()}
+
+
+def _bare(network: torch.nn.Module, side: int) -> Callable[[], object]:
+    """One image through OpenVINO at its default precision, with nothing before or after."""
+    pixels = np.random.rand(1, 3, side, side).astype(np.float32)
+    return partial(Graph(to_onnx(network, {"image": pixels}, [], {}), precision=None), pixels)
+
+
+def _yolo26() -> torch.nn.Module:
+    network = ultralytics_tasks().SegmentationModel("yolo26n-seg.yaml", verbose=False).eval().fuse(verbose=False)
+    network.model[-1].export, network.model[-1].format = True, "onnx"
+    return network
+
+
+def side_by_side(model: Path, images: Sequence[np.ndarray]) -> Iterator[Row]:
+    exported, plain = Inspector(model), Inspector(model, "cpu", "torch")
+    yolo = _bare(_yolo26(), 640)
+    patchcore = _bare(torch.nn.Sequential(*list(torchvision.models.wide_resnet50_2().children())[:7]), 256)
+    stock = ["MODEL.META_ARCHITECTURE", "GeneralizedRCNN", "MODEL.ROI_HEADS.NAME", "StandardROIHeads"]
+    stock += ["MODEL.DEVICE", "cpu", "MODEL.PIXEL_STD", "[1e6, 1e6, 1e6]"]  # random weights would overflow
+    r101 = torch.no_grad()(build_model(load_config(config_file("mask_rcnn_R_101_FPN.yaml"), stock)).eval())
+    parts = round(float(np.mean([len(exported(image).parts) for image in images])))
+    times = _milliseconds({"Ours, exported": exported, "YOLO26n-seg": lambda _: yolo(), "Ours, PyTorch": plain}, images)
+    slow: dict[str, Callable[[Any], object]] = {
+        f"YOLO26n-seg, and PatchCore's backbone for {parts} parts": lambda _: [
+            yolo(),
+            *(patchcore() for _ in range(parts)),
+        ],
+        "Stock R101-FPN, PyTorch": lambda image: r101([{"image": torch.from_numpy(image).permute(2, 0, 1)}]),
+    }
+    times |= _milliseconds(slow, images[:1])
+    return ([name, f"{each:.1f}", f"{each / times['YOLO26n-seg']:.2f}"] for name, each in times.items())
+
+
+def commands(model: Path, labels: Path, paths: Sequence[Path], out: Path, counts: Sequence[int]) -> Iterator[Row]:
+    def row(name: str, *arguments: object, repeats: int = 1) -> Row:
+        seconds, memory = np.median([run_measured(*arguments) for _ in range(repeats)], axis=0)
+        return [name, f"{seconds:.2f}", f"{memory:.2f}"]
+
+    quiet = ["--out", out / "results", "--no-progress"]
+    yield row("--help", "--help", repeats=5)
+    yield row("demo", "demo", *quiet)
+    yield row("inspect, 1 image", "inspect", model, paths[0], *quiet, repeats=5)
+    for count in counts:
+        (folder := out / f"{count} images").mkdir(parents=True, exist_ok=True)
+        for index in range(len(list(folder.iterdir())), count):
+            (folder / f"{index}{paths[0].suffix}").symlink_to(paths[index % len(paths)].resolve())
+        yield row(f"inspect, {count:,} images", "inspect", model, folder, *quiet)
+    yield row(f"evaluate, {len(paths)} images", "evaluate", model, labels, *quiet)
+    yield row("inspect, the large frame", "inspect", model, out / "large.jpg", *quiet)
+
+
+def large_frame(model: Path, images: Sequence[np.ndarray], out: Path) -> Row:
+    """The same piles one by one and side by side in one frame, so that pixels and parts are equal."""
+    side = round(float(np.sqrt(LARGE_PIXELS / images[0][..., 0].size)))
+    tiles = [images[index % len(images)] for index in range(side * side)]
+    large = np.vstack([np.hstack(tiles[row * side : (row + 1) * side]) for row in range(side)])
+    write_image(out / "large.jpg", large)
+    inspector = Inspector(model)
+    small, whole = _milliseconds(
+        {"small": lambda _: list(map(inspector, tiles)), "large": lambda _: inspector(large)}, [0]
+    ).values()
+    name = f"{large[..., 0].size / 1e6:.0f} megapixels with {len(inspector(large).parts)} parts, against its tiles"
+    return [name, f"{whole:.0f}", f"{small:.0f}", f"{whole / small:.2f}"]
+
+
+def mappers(labels: Path, amodal_masks: bool) -> Row:
+    """DatasetMapper ignores amodal masks; ours turns them too."""
+    records = load_labels(labels).records[:20]
+    for annotation in (each for record in records for each in record["annotations"] if not amodal_masks):
+        annotation.pop("amodal_segmentation", None)
+    turn = T.RandomRotation(list(range(0, 360, 15)), expand=False, sample_style="choice")
+    masks = {"use_instance_mask": True, "instance_mask_format": "bitmask", "recompute_boxes": True}
+    stock = DatasetMapper(True, augmentations=[turn], image_format="BGR", **masks)
+    ours, theirs = _milliseconds(
+        {"ours": RotatePasteMapper(augmentations=[StepRotation()]), "stock": stock}, records
+    ).values()
+    return [
+        f"Rotation mapper{' with amodal masks' * amodal_masks}, against DatasetMapper",
+        f"{ours:.1f}",
+        f"{theirs:.1f}",
+        f"{ours / theirs:.2f}",
+    ]
+
+
+def scenes_in_training(good: Path) -> Row:
+    cfg = load_config(config_file(DEFAULT_CONFIG), ["MODEL.DEVICE", "cpu", "SEED", 0])
+    trainer = TimedTrainer(cfg, SceneMapper(cfg, prepare(good, cfg)[1]), Budget(np.inf, 100))
+    trainer.load_starting_weights()
+    for _ in trainer.take_steps():
+        pass
+    scenes, step = 1000 * trainer.storage.history("data_time").avg(100), 10 * trainer.budget.spent
+    return ["Making scenes, against a whole step of `fit`", f"{scenes:.1f}", f"{step:.1f}", f"{scenes / step:.2f}"]
+
+
+def benchmark_speed(model: Path, data: Path, out: Path, counts: Sequence[int]) -> Iterator[str]:
+    """Markdown tables. ``data`` is a set whose piles are all of one size."""
+    labels = data / "piles/labels.json"
+    paths = [Path(record["file_name"]) for record in load_labels(labels).records]
+    images = [read_image(path) for path in paths]
+    table = partial(tabulate, tablefmt="github", disable_numparse=True)
+    yield table(list(side_by_side(model, images)), ["One pile", "ms", "Against YOLO26n-seg"])
+    pairs = [
+        large_frame(model, images, out),
+        mappers(labels, False),
+        mappers(labels, True),
+        scenes_in_training(data / "good"),
+    ]
+    yield table(pairs, ["Pair", "ms", "ms of the other", "Ratio"])
+    yield table(list(commands(model, labels, paths, out, counts)), ["Command", "Seconds", "Peak GB"])
