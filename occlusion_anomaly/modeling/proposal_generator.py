@@ -166,8 +166,8 @@ class OrientedProposalGenerator(nn.Module):
             owned = (distances == nearest) & (nearest < 1)
             use = owned.any(0) & (torch.rand(len(target)).numpy() < 0.7)
             poses[use] = proposals[owned.argmax(0)[use]]  # proposals come best first
-            poses[:, 3] = length
             false = proposals[nearest[:, 0] > 1.1]
+        poses[:, 3] = length
         false = false[:NEGATIVES_PER_IMAGE]
         index = np.concatenate([np.arange(len(target)), np.full(len(false), -1)])
         return Instances(target.image_size, poses=np.concatenate([poses, false]), gt_index=index)
