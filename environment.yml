@@ -23,6 +23,7 @@ dependencies:
       - opencv-python-headless==5.1.0.95
       - openvino==2026.5.1
       - safetensors==0.8.0
+      - transformers==5.27.1
       - mypy==2.5.0
       - onnxruntime==1.32.0
       - pytest==9.2.0

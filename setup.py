@@ -30,6 +30,7 @@ setup(
         "nncf>=3.0",
         "numpy>=1.24",
         "onnx>=1.17",
+        "onnxruntime>=1.20",
         "opencv-python-headless>=4.8",
         "openvino>=2025.1",
         "pillow>=10.1",
@@ -38,6 +39,7 @@ setup(
         "safetensors>=0.4",
         "tabulate>=0.9",
         "tqdm>=4.60",
+        "transformers>=4.56",
     ],
     extras_require={
         "baselines": ["ultralytics>=8.4,<8.5"],

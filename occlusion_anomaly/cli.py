@@ -81,7 +81,7 @@ def _evaluate(args: argparse.Namespace) -> int:
     if metrics := evaluate(run, args.labels):
         print(run.report.summary(), "\nThe parts that show well enough to judge, against their labels:\n", sep="\n")
         print(format_comparison(metrics), f"\nReport: {args.out / 'report.html'}", sep="\n")
-    return EXIT_UNREAD if run.report.unread else 0
+    return EXIT_UNREAD if run.report.unread or (metrics and metrics["not_scored"]) else 0
 
 
 def _positive(text: str) -> int:
@@ -113,14 +113,17 @@ def build_parser() -> argparse.ArgumentParser:
         "choices": ("auto", "int8", "float"),
         "help": "of the ONNX graphs; auto is int8 if verdicts survive it",
     }
+    region = {"type": Path, "metavar": "MASK_IMAGE", "help": "white where parts are inspected; saved with the model"}
     rate_help = "the share of good parts that may be called defective"
     add = command("demo", _demo, "judge 12 piles of forks with the model that ships")
     add("--out", type=Path, default=Path("output/demo"), metavar="DIR", help="default: %(default)s")
 
     add = command("fit", _fit, "train a model on photos of good parts")
-    add("good", type=Path, metavar="GOOD", help="a folder of photos with one good part each, or labels")
+    add("good", type=Path, metavar="GOOD", help="photos of one or many good parts each, or labels")
     add("--out", type=Path, required=True, metavar="MODEL", help="the folder to save the model in")
     add("--piles", type=Path, metavar="GOOD_PILES", help=f"{piles_help}, to train on and to set the threshold")
+    add("--unsorted", action="store_true", help="the photos show defective parts too; learn the main group only")
+    add("--region", **region)
     add("--minutes", type=float, metavar="M", help="about the most time to take (default: 14)")
     add("--false-reject", type=float, metavar="R", help=f"{rate_help} (default: 0.02)")
     add("--seed", type=int, metavar="N", help="default: 0")
@@ -128,6 +131,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--overwrite", action="store_true", help="replace a model that is already in MODEL")
     add("--resume", action="store_true", help="go on from the checkpoint of the same command")
     add("--weights", type=Path, metavar="PATH", help="timm's resnet18.a1_in1k, as a file or folder on this machine")
+    add("--segmenter", metavar="DIR", help="SAM 2.1 tiny, as a folder on this machine; or none, to go by colour alone")
     add("--precision", **precision)
     add("--config", type=Path, metavar="FILE", help="a Detectron2 config in place of the default one")
     add("--set", dest="overrides", nargs="+", metavar="KEY VALUE", help="override config keys")
@@ -136,6 +140,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("model", type=Path, metavar="MODEL")
     add("piles", type=Path, metavar="GOOD_PILES", help=piles_help)
     add("--false-reject", type=float, metavar="R", help=f"{rate_help} (default: the model's)")
+    add("--region", **region)
 
     add = command("inspect", _inspect, "judge the parts in images or video")
     add("model", type=Path, metavar="MODEL")

@@ -11,6 +11,7 @@ from detectron2.config import CfgNode, get_cfg
 from detectron2.utils.file_io import PathManager
 from iopath.common.file_io import g_pathmgr
 
+from .data.extraction.segmenter import DEFAULT_SEGMENTER
 from .errors import FileError, InputError
 from .postprocessing.config import DEFAULTS
 
@@ -47,13 +48,16 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     # Train on piles built from cut-outs (SceneMapper), not on the dataset's own images (RotatePasteMapper).
     node.SCENES = CfgNode()
     node.SCENES.ENABLED = False
-    # Parts are scaled so that an upright crop has about this many pixels.
+    # Parts are scaled so that an upright crop has about this many pixels, or fewer if the photos have fewer.
     node.SCENES.CROP_PIXELS = 26000
+    # SAM 2.1, which cuts parts out of photos and boxes: a name on the Hugging Face hub, or a folder.
+    # If it is empty, colour alone does that, which needs a plain background that no piece of a part resembles.
+    node.SCENES.SEGMENTER = DEFAULT_SEGMENTER
     # Side of a scene, in network pixels.
     node.SCENES.SIZE = 448
     # Share of scenes that show an empty belt.
     node.SCENES.EMPTY = 0.02
-    # `fit --piles`: share of the scenes in the second half of training that are real piles of good parts.
+    # `fit`: share of the scenes in the second half of training that are real ones, if there are any.
     node.SCENES.REAL = 0.15
 
     node.ROTATION = CfgNode()
@@ -72,6 +76,8 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.PASTE.SHADING = 1.0
     node.PASTE.SHADOW = 1.0
     node.PASTE.TILT = 1.0
+    # Share of images whose parts lie side by side, not on each other. Most of those show no line between parts.
+    node.PASTE.CONTACT = 0.0
     # Share of pasted parts that are mirrored, as a dark band, in what lies beneath them.
     node.PASTE.REFLECTIONS = 0.0
     # Share of pasted parts that get other glints, or specks of dust. Neither is a defect.

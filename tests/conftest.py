@@ -11,13 +11,21 @@ from pycocotools import mask as coco_mask
 import occlusion_anomaly
 from occlusion_anomaly.cli import main
 from occlusion_anomaly.config import config_file, load_config
+from occlusion_anomaly.data.datasets.load import load_dataset
+from occlusion_anomaly.data.extraction.harvest import Harvester
+from occlusion_anomaly.data.extraction.objects import find_objects
+from occlusion_anomaly.data.extraction.outlines import outline_candidates, surroundings
+from occlusion_anomaly.data.extraction.segmenter import Prompt, Segmenter
 from occlusion_anomaly.postprocessing.config import DEFAULTS
+from occlusion_anomaly.structures.boxes import OrientedBox
 
 SAMPLE = Path(occlusion_anomaly.__file__).parent / "sample"
 MODEL, PILES = SAMPLE / "model", sorted((SAMPLE / "piles/images").iterdir())
 ROOT = Path(__file__).parents[1]
 INSTANT = config_file("quick_schedules/mask_rcnn_R_18_FPN_instant.yaml")
 OFFLINE = ["MODEL.WEIGHTS", "", "OCCLUSION_ANOMALY.HEAD.WEIGHTS", "", "MODEL.DEVICE", "cpu"]
+OFFLINE += ["OCCLUSION_ANOMALY.SCENES.SEGMENTER", ""]
+BY_COLOUR = Harvester(None, max_cutouts=120)
 
 
 def key_mask(angle=0.0, centre=(80, 80), size=(160, 160), broken=False):
@@ -78,7 +86,7 @@ def coco_file(tmp_path_factory):
             box = list(cv2.boundingRect(key.astype(np.uint8)))
             own = {"segmentation": rle(key), "bbox": box, "area": int(key.sum()), "defective": index == 1}
             labels.append({**about, "category_id": 3, **own})
-            block = {"segmentation": [[10, 10, 40, 10, 40, 30, 10, 30]], "bbox": [10, 10, 30, 20], "area": 600}
+            block = {"segmentation": [[10, 10, 25, 10, 40, 10, 40, 30, 10, 30]], "bbox": [10, 10, 30, 20], "area": 600}
             labels.append({**about, "category_id": 7, **block, "iscrowd": int(index == 3)})
         cv2.imwrite(str(folder / f"{index}.png"), image)
         images.append({"id": index + 1, "file_name": f"{index}.png", "width": 160, "height": 160})
@@ -128,3 +136,22 @@ def demo(tmp_path_factory):
     out = tmp_path_factory.mktemp("demo")
     assert cli("demo", "--out", out) == 0
     return out
+
+
+def find_part(image, segmenter=None):
+    """The mask of the largest object that lies wholly in an image."""
+    found = max((each for each in find_objects(image, None) if not each.is_cut), key=lambda each: each.area)
+    box = OrientedBox.of_mask(found.mask)
+    pixels = surroundings(image, box)
+    extent = segmenter and next(segmenter([Prompt(pixels, box)]))
+    return outline_candidates(pixels, found.mask, extent)[0].within((0, 0, *image.shape[1::-1]))
+
+
+def load_by_colour(path, split="train"):
+    return load_dataset(path, BY_COLOUR, split)
+
+
+@pytest.fixture(scope="session")
+def segmenter():
+    """SAM itself, which the first run downloads."""
+    return Segmenter()

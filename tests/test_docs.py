@@ -9,7 +9,7 @@ from conftest import MODEL, PILES, ROOT, SAMPLE
 
 from benchmarks.belt import write_belt
 from occlusion_anomaly.cli import build_parser, main
-from occlusion_anomaly.io.labels.coco import load_labels
+from occlusion_anomaly.io.labels.load import load_labels
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "datasets/README.md"]
 SLOW = ("fit", "export")  # only parsed here; they have tests of their own

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from tabulate import tabulate
 
-from ..data.datasets.photos import load_dataset
+from ..data.datasets.load import load_dataset
 from ..data.datasets.records import Record, annotation_region, objects, read_record_image
+from ..data.extraction.harvest import Harvester
 from ..errors import InputError
 from ..evaluation.matching import compare
 from ..evaluation.metrics import Metrics, all_metrics, format_metric
 from ..inference.calibration import DEFAULT_FALSE_REJECT, conformal_quantile
 from ..inference.inspector import Inspector
-from ..io.labels.coco import load_labels
+from ..io.labels.load import load_labels
 from ..io.rle import decode_region
 from ..modeling.blocks import Normalise
 from ..structures import poses
@@ -36,7 +37,7 @@ class PartPatchCore:
             raise InputError(f"this baseline needs anomalib ({error}): pip install '.[patchcore]'") from None
         self.model: Any = PatchcoreModel(["layer2", "layer3"], "wide_resnet50_2.racm_in1k")
         self.normalise = Normalise((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
-        records = load_dataset(good).records
+        records = [record for record in load_dataset(good, Harvester(None)).records if objects(record)]
         parts = [
             (read_record_image(r), annotation_region(r, objects(r)[0]))
             for r in records[:: len(records) // MAX_PHOTOS + 1]

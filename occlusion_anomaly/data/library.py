@@ -1,42 +1,50 @@
 """The cut-outs and backgrounds of a dataset, at the scale that the networks work at."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
-import cv2
 import numpy as np
 from detectron2.config import CfgNode
 
 from ..errors import InputError
-from ..structures.poses import Pose, pose_of_mask
 from ..structures.regions import Region, opaque
 from ..structures.resizing import resize
-from .datasets.records import Record, annotation_mask, coverage, objects, read_record_image
-from .extraction.alignment import Shape, align
+from .datasets.records import (
+    Record,
+    coverage,
+    evenly,
+    labelled_area,
+    read_record_image,
+    whole_parts,
+)
+from .extraction.alignment import LARGE, Shape, align
 from .extraction.cutouts import Cutout, lift, upright
-from .synthesis.backgrounds import empty_background
+from .synthesis.backgrounds import empty_backgrounds
 from .synthesis.sampling import pick
-from .synthesis.variation import measure_variation, reshaped
+from .synthesis.variation import Variation, measure_variation, reshaped
 
 MAX_BACKGROUNDS = 40
-BACKGROUND_SIZE = 1024  # network pixels kept around a photo's part
+BACKGROUND_PIXELS = 20_000_000  # of all together
+ENOUGH = (88, 28)  # network pixels along and across a part; a smaller one is enlarged to these, and no further
 CROP_MARGIN = 0.2  # of the part's length, left around it for bent pieces and pose errors
 
 
 @dataclass(frozen=True)
 class Specimen:
-    """One photographed part, with its rim as photographed and with it trimmed: real piles show both."""
+    """One photographed part."""
 
     file_name: str
-    cutouts: tuple[Cutout, Cutout]
+    cutout: Cutout
 
     @property
     def category_id(self) -> int:
-        return self.cutouts[0].category_id
+        return self.cutout.category_id
 
     @property
     def defective(self) -> bool:
-        return self.cutouts[0].defective
+        return self.cutout.defective
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class PartLibrary:
     backgrounds: list[np.ndarray]
     shapes: list[Shape]  #: per class
     scale: float  #: network pixels per photo pixel
-    variations: list[float]  #: per class; see `measure_variation`
+    variations: list[Variation]  #: per class
 
     @property
     def good_counts(self) -> list[int]:
@@ -53,7 +61,7 @@ class PartLibrary:
         return [sum(s.category_id == k and not s.defective for s in self.specimens) for k in range(len(self.shapes))]
 
     def draw_cutout(self) -> Cutout:
-        cutout = pick(pick(self.specimens).cutouts)
+        cutout = pick(self.specimens).cutout
         return reshaped(cutout, self.variations[cutout.category_id])
 
     def split(self, share: float) -> tuple["PartLibrary", "PartLibrary"]:
@@ -73,7 +81,7 @@ class PartLibrary:
         node.PARTS.IMAGE_SCALE = self.scale
         node.PARTS.LENGTHS = [round(shape.length, 2) for shape in self.shapes]
         node.PARTS.WIDTHS = [round(shape.width, 2) for shape in self.shapes]
-        good = [specimen.cutouts[0] for specimen in self.specimens if not specimen.defective]
+        good = [specimen.cutout for specimen in self.specimens if not specimen.defective]
         areas = [[opaque(c.region.pixels).sum() for c in good if c.category_id == k] for k in range(len(self.shapes))]
         node.PARTS.AREAS = [float(np.median(each)) for each in areas]
         node.PARTS.SYMMETRIES = [shape.symmetry for shape in self.shapes]
@@ -87,78 +95,55 @@ def _crop_sides(plumpness: float) -> np.ndarray:
     return np.array([1, max(plumpness, 0.13)]) + CROP_MARGIN
 
 
-def _whole_parts(record: Record) -> Iterator[tuple[Record, np.ndarray]]:
-    """The parts that nothing covers. Where the labels do not say, those that touch neither another nor the frame."""
-    annotations = objects(record)
-    masks = [annotation_mask(record, annotation) for annotation in annotations]
-    taken = np.sum(masks, axis=0, dtype=np.uint8)
-    for annotation, mask in zip(annotations, masks, strict=True):
-        if "visible_fraction" in annotation:
-            whole = annotation["visible_fraction"] >= 0.98
-        else:
-            around = cv2.dilate(mask.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
-            whole = not (taken > mask)[around].any() and mask[1:-1, 1:-1].sum() == mask.sum()
-        if whole and mask.sum() >= 16:
-            yield annotation, mask
-
-
-def _measure_scale(records: Sequence[Record], crop_pixels: int) -> float:
-    """The scale at which the largest class's crop has ``crop_pixels``."""
+def _measure_scale(parts: Sequence[tuple[Record, Region]], crop_pixels: int) -> float:
+    """The scale at which the largest class's crop has ``crop_pixels``, short of enlarging parts to no purpose."""
     extents: dict[int, list[tuple[float, float]]] = {}
-    for record in records:
-        for annotation, mask in _whole_parts(record):
-            if not annotation.get("defective"):
-                tight = Region(0, 0, mask).tight().pixels
-                length = pose_of_mask(tight).length
-                width = pose_of_mask(tight, aspect=1000).length / 1000
-                extents.setdefault(annotation["category_id"], []).append((length, width))
+    for annotation, mask in parts:
+        if not annotation.get("defective"):
+            extent = mask.pose().length, mask.pose(aspect=1000).length / 1000
+            extents.setdefault(annotation["category_id"], []).append(extent)
     if not extents:
         raise InputError("the training data has no good part in full view to cut out")
-    lengths, widths = np.array([np.median(each, axis=0) for each in extents.values()]).T
-    return round(float(np.sqrt(crop_pixels / _crop_sides(max(widths / lengths)).prod()) / lengths.max()), 4)
+    lengths, widths = np.array([np.quantile(each, LARGE, axis=0) for each in extents.values()]).T
+    affordable = np.sqrt(crop_pixels / _crop_sides(max(widths / lengths)).prod()) / lengths.max()
+    return round(float(min(affordable, max(1, ENOUGH[0] / lengths.min(), ENOUGH[1] / widths.min()))), 4)
 
 
 def build_library(records: Sequence[Record], categories: Sequence[str], cfg: CfgNode) -> PartLibrary:
     """Cut every uncovered part out of a dataset in Detectron2's format."""
-    node = cfg.OCCLUSION_ANOMALY
-    scale = node.PARTS.IMAGE_SCALE or _measure_scale(records, node.SCENES.CROP_PIXELS)
-    found: list[tuple[str, Record, Region, Region]] = []
-    backgrounds = []
-    for index, record in enumerate(records):
-        image = resize(read_record_image(record), scale)
-        size = image.shape[1], image.shape[0]
-        for annotation, mask in _whole_parts(record):
-            alpha = coverage(mask, size)
+    node, whole = cfg.OCCLUSION_ANOMALY, [list(whole_parts(record)) for record in records]
+    scale = node.PARTS.IMAGE_SCALE or _measure_scale(list(chain(*whole)), node.SCENES.CROP_PIXELS)
+    found: list[tuple[str, Record, Region]] = []
+    for record, parts in zip(records, whole, strict=True):
+        image = resize(read_record_image(record), scale) if parts else np.zeros(0)
+        for annotation, mask in parts:
+            alpha = coverage(mask, record, image)
             if (alpha.pixels > 127).any():
-                found.append((record["file_name"], annotation, lift(image, alpha), lift(image, alpha, trim=True)))
-        if index % -(-len(records) // MAX_BACKGROUNDS) == 0:
-            backgrounds.append(_background(record, image))
+                found.append((record["file_name"], annotation, lift(image, alpha)))
 
     specimens: dict[int, Specimen] = {}
     shapes, variations = [], []
     for category_id, name in enumerate(categories):
         members = [i for i, each in enumerate(found) if each[1]["category_id"] == category_id]
-        good = [i for i in members if not found[i][1].get("defective")]
+        good, defective = ([i for i in members if bool(found[i][1].get("defective")) == kind] for kind in (False, True))
         if not good:
             raise InputError(f"the training data has no good {name!r} in full view to cut out")
-        aligned, shape = align([found[i][2] for i in good], [found[i][2] for i in members if i not in good])
+        aligned, shape = align([found[i][2] for i in good], [found[i][2] for i in defective])
         shapes.append(shape)
-        pose_of: dict[int, Pose] = dict(zip(good + [i for i in members if i not in good], aligned, strict=True))
-        for i, pose in pose_of.items():
-            file_name, _, raw, trimmed = found[i]
-            first, second = (upright(part, pose, category_id, i not in good) for part in (raw, trimmed))
-            specimens[i] = Specimen(file_name, (first, second))
-        variations.append(measure_variation([specimens[i].cutouts[0] for i in good]))
-    return PartLibrary([specimens[i] for i in sorted(specimens)], backgrounds, shapes, scale, variations)
+        for i, pose in zip(good + defective, aligned, strict=True):
+            specimens[i] = Specimen(found[i][0], upright(found[i][2], pose, category_id, i in defective))
+        variations.append(measure_variation([specimens[i].cutout for i in good]))
+    return PartLibrary(
+        [specimens[i] for i in sorted(specimens)], _backgrounds(records, scale), shapes, scale, variations
+    )
 
 
-def _background(record: Record, image: np.ndarray) -> np.ndarray:
-    height, width = image.shape[:2]
-    taken = np.zeros((record["height"], record["width"]), bool)
-    for annotation in record.get("annotations", []):
-        taken |= annotation_mask(record, annotation)
-    parts = coverage(taken, (width, height))
-    x, y, box_width, box_height = parts.box
-    left, top = max(0, x + (box_width - BACKGROUND_SIZE) // 2), max(0, y + (box_height - BACKGROUND_SIZE) // 2)
-    near = np.s_[top : top + BACKGROUND_SIZE, left : left + BACKGROUND_SIZE]
-    return empty_background(image[near], parts.within((0, 0, width, height))[near] > 0, margin=14).copy()
+def _backgrounds(records: Sequence[Record], scale: float) -> list[np.ndarray]:
+    """Whole photos, so that the model learns the machine too."""
+    pixels = np.median([record["width"] * record["height"] for record in records]) * scale**2
+    images, holes = [], []
+    for record in evenly(records, int(np.clip(BACKGROUND_PIXELS / pixels, 1, MAX_BACKGROUNDS))):
+        own = min(scale, math.sqrt(BACKGROUND_PIXELS / (record["width"] * record["height"])))
+        images.append(resize(read_record_image(record), own))
+        holes.append(resize(labelled_area(record) * np.uint8(255), own) > 0)
+    return empty_backgrounds(images, holes, margin=14)

@@ -1,5 +1,6 @@
 """Rotation and paste for the images of any registered dataset."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from ..errors import InputError
 from ..structures.regions import Region
 from ..structures.resizing import resize
 from .datasets.catalog import dataset_records
-from .datasets.records import Record, annotation_mask, annotation_region, coverage, objects, read_record_image
+from .datasets.records import Record, annotation_region, coverage, objects, read_record_image
 from .extraction.cutouts import Cutout, lift, upright
 from .scene_mapper import to_tensor
 from .synthesis.paste import RandomPaste
@@ -52,11 +53,11 @@ class DonorPool:
 
     def _cut(self, record: Record, annotation: Record) -> Cutout | None:
         image = read_record_image(record)
-        mask = annotation_mask(record, annotation)
+        mask, sides = annotation_region(record, annotation), image.shape[:2]
         if self.short_side:
-            image = resize(image, min(self.short_side / min(mask.shape), self.max_side / max(mask.shape)))
-        alpha = coverage(mask, (image.shape[1], image.shape[0]))
-        if np.count_nonzero(alpha.pixels > 127) < 32 or mask.mean() > self.MAX_SHARE:
+            image = resize(image, min(self.short_side / min(sides), self.max_side / max(sides)))
+        alpha = coverage(mask, record, image)
+        if np.count_nonzero(alpha.pixels > 127) < 32 or mask.area > self.MAX_SHARE * math.prod(sides):
             return None
         part = lift(image, alpha)
         return upright(part, part.opaque().pose(), annotation["category_id"], bool(annotation.get("defective")))

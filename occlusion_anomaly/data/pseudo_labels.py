@@ -55,7 +55,9 @@ class PseudoLabelMapper:
         x, y = np.multiply(pick(parts).centre, self.scale)
         matrix = poses.translation(size / 2, size / 2) @ poses.rotation(angle) @ poses.translation(-x, -y)
         pixels = poses.warp(image, matrix, (size, size), cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
-        layers = [self._layer(part, matrix @ poses.scaling(self.scale, self.scale), angle) for part in parts]
+        distances = np.hypot(*(np.multiply([part.centre for part in parts], self.scale) - (x, y)).T)
+        near = [parts[i] for i in np.argsort(distances)[: self.scenes.paste.count[1]] if distances[i] < 0.7 * size]
+        layers = [self._layer(part, matrix @ poses.scaling(self.scale, self.scale), angle) for part in near]
         sample = self.scenes.sample(record, pixels, [], layers)
         sample["instances"].gt_model_labelled[:] = True
         return sample

@@ -1,5 +1,6 @@
-"""The mapper that turns photos of single good parts into labelled piles."""
+"""The mapper that turns cut-outs of good parts into labelled piles."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from .library import PartLibrary
 from .synthesis.backgrounds import draw_background
 from .synthesis.paste import RandomPaste
 from .targets import Layer, build_targets, foreground_masks
+
+MAX_CROWDING = 3  # times PASTE.COUNT
 
 
 class SceneMapper:
@@ -33,9 +36,13 @@ class SceneMapper:
 
     @classmethod
     def from_config(cls, cfg: CfgNode, library: PartLibrary) -> dict[str, Any]:
+        node, paste = cfg.OCCLUSION_ANOMALY, RandomPaste(cfg, draw_cutout=library.draw_cutout, trim_share=0.5)
+        if node.PASTE.ENABLED:  # small parts come in crowds, and each costs less
+            crowding = np.clip(node.SCENES.CROP_PIXELS / math.prod(node.HEAD.CROP_SIZE), 1, MAX_CROWDING)
+            paste.count = paste.count[0], int(paste.count[1] * crowding)
         return {
             "backgrounds": library.backgrounds,
-            "paste": RandomPaste(cfg, draw_cutout=library.draw_cutout),
+            "paste": paste,
             "size": cfg.OCCLUSION_ANOMALY.SCENES.SIZE,
             "empty_share": cfg.OCCLUSION_ANOMALY.SCENES.EMPTY,
             "image_format": cfg.INPUT.FORMAT,

@@ -4,6 +4,7 @@ import logging
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -40,6 +41,13 @@ class ParityError(InputError):
 def check_precision(precision: str) -> None:
     if precision not in PRECISIONS:
         raise InputError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+
+
+def check_export_packages(precision: str) -> None:
+    """So that `fit` does not find one missing only after it has trained."""
+    for name in ("onnx", "openvino", *(() if precision == "float" else ("nncf", "onnxruntime"))):
+        if find_spec(name) is None:
+            raise ModuleNotFoundError(name=name)
 
 
 def _pairs(expected: Sequence[list[Part]], actual: Sequence[list[Part]]) -> list[tuple[Part, Part]]:

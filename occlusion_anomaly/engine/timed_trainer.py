@@ -32,6 +32,7 @@ class Budget:
 
     seconds: float
     steps: int | None = None
+    reserve: int = 0  #: the time of this many steps is left over for what follows, unless that is over half
     spent: float = 0.0
     warm: tuple[int, float] | None = None  #: a step and its time, after the first slow ones
 
@@ -42,10 +43,14 @@ class Budget:
             self.warm = (step, self.spent) if self.spent > 0.08 * self.seconds else None
         elif self.spent > 0.25 * self.seconds:
             speed = (step - self.warm[0]) / (self.spent - self.warm[1])
-            affordable = max(step, step + speed * (self.seconds - self.spent))
+            total = step + speed * (self.seconds - self.spent)
+            reserve = min(self.reserve, total / 2)
+            affordable = max(step, total - reserve)
             if self.steps is None:
                 self.steps = int(LADDER ** math.floor(math.log(affordable, LADDER)))
-            elif self.steps > step + speed * (1.06 * self.seconds - self.spent):  # the machine has become busy
+            elif self.steps + reserve > step + speed * (
+                1.06 * self.seconds - self.spent
+            ):  # the machine has become busy
                 self.steps = int(affordable)
 
     def progress(self, step: int) -> float:

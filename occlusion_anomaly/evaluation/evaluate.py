@@ -4,7 +4,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from ..data.datasets.photos import load_dataset
+from ..data.datasets.load import load_dataset
+from ..data.extraction.harvest import Harvester
 from ..errors import FileError
 from ..inference.frame_sources import ImageResult, Result
 from ..inference.run import Run
@@ -23,9 +24,10 @@ MISSED_RANK = 1.0  # as bad as a verdict that is wrong by this much anomaly scor
 def evaluate(run: Run, labels: Path) -> Metrics | None:
     """Write what `inspect` does, with metrics.json and the plots. The parts of an unreadable image count as missed.
 
+    An image that is absent, is unlike its labels, or has none and shows no part, is listed as not scored.
     Returns None in a process that leaves the writing to another.
     """
-    dataset = load_dataset(labels, run.progress, split="test")
+    dataset = load_dataset(labels, Harvester(None, progress=run.progress), "test", strict=False)
     records = {Path(record["file_name"]): record for record in dataset.records}
     if not records or len(records) < len(dataset.records):
         raise FileError(labels, "it lists one image file twice" if records else "it lists no images")
@@ -41,7 +43,9 @@ def evaluate(run: Run, labels: Path) -> Metrics | None:
 
     if not run(list_sources(list(records)), [score]):
         return None
-    metrics = all_metrics(outcomes)
+    metrics: Metrics = all_metrics(outcomes) | {"not_scored": dataset.left_out}
+    for name, cause in dataset.left_out.items():
+        run.report.not_judged.add(0, ImageCard(name, [f"Not scored: {cause}"], None))
     write_json(run.out / "metrics.json", metrics)
     plot_anomaly(metrics, outcomes, run.out / "anomaly.png")
     plot_localization(metrics, run.out / "localization.png")

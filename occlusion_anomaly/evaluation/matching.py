@@ -8,6 +8,7 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from ..io.rle import decode_region, to_rle
+from ..structures.boxes import OrientedBox
 from ..structures.matching import match
 from ..structures.poses import pose_of_mask
 
@@ -50,6 +51,17 @@ def overlaps(first: Sequence[Any], second: Sequence[Any], crowd: bool = False) -
     return coco_mask.iou(first, second, [crowd] * len(second))
 
 
+def _oriented_overlaps(box: Sequence[float], parts: Sequence[dict[str, Any]], size: tuple[int, int]) -> np.ndarray:
+    """Of a label's oriented box with the smallest box around each part's mask."""
+    masks = (decode_region(part["segmentation"], *size) for part in parts)
+    boxes = [
+        OrientedBox(*box),
+        *(OrientedBox.of_mask(mask) if mask.area else OrientedBox(0, 0, 0, 0, 0) for mask in masks),
+    ]
+    first, *others = (to_rle([each.corners], *size) for each in boxes)
+    return overlaps([first], others)[0]
+
+
 def _counts(label: dict[str, Any]) -> bool:
     shown = [label.get("visible_fraction"), label.get("defect_visible") if label.get("defective") else None]
     return all(share is None or share >= MIN_SHOWN for share in shown)
@@ -66,6 +78,10 @@ def compare(record: dict[str, Any], parts: Sequence[dict[str, Any]], on: Geometr
         (crowds if annotation.get("iscrowd") else labels).append(entry)
     keys = ["bbox", "segmentation"] if all("segmentation" in part for part in parts) else ["bbox"]
     iou = {key: overlaps([label[key] for label in labels], [part[key] for part in parts]) for key in keys}
+    for row, label in enumerate(labels):
+        if "box" in label and "segmentation" in iou:  # it has no outline
+            upright = OrientedBox(*label["box"]).is_upright
+            iou["segmentation"][row] = iou["bbox"][row] if upright else _oriented_overlaps(label["box"], parts, size)
     pairs = match(iou[on], MATCH_IOU)
 
     outcomes = []
@@ -79,7 +95,7 @@ def compare(record: dict[str, Any], parts: Sequence[dict[str, Any]], on: Geometr
             outcomes.append(Outcome(*about, *place))
             continue
         part, box_iou = parts[column], float(iou["bbox"][row, column])
-        mask_iou = float(iou["segmentation"][row, column]) if "segmentation" in iou else None
+        mask_iou = float(iou["segmentation"][row, column]) if "segmentation" in iou and "box" not in label else None
         outcomes.append(
             Outcome(
                 *about, *place, part.get("verdict"), part.get("anomaly_score"), part["score"], box_iou, mask_iou, column

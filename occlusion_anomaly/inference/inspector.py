@@ -17,6 +17,7 @@ from ..io.prefetch import prefetch
 from ..io.sources import Source, list_sources
 from ..io.video import VideoFrame
 from ..postprocessing.predictor import Predictor
+from ..postprocessing.region_of_interest import blanked_outside
 from .image_quality import check_image, check_parts
 from .inspection import Inspection
 from .openvino_backend import openvino_predictor
@@ -64,6 +65,7 @@ class Inspector:
     def __init__(self, model: str | PathLike[str], device: str | None = None, runtime: str | None = None) -> None:
         self.folder = Path(model)
         self.manifest = read_manifest(self.folder)
+        self.region = self.manifest.region.decode() if self.manifest.region else None
         self.predictor = load_predictor(self.folder, self.manifest, device, runtime)
 
     def use(self, manifest: Manifest) -> None:
@@ -88,9 +90,10 @@ class Inspector:
 
     def _inspect(self, name: str, image: np.ndarray) -> Inspection:
         try:
-            check_image(image, self.manifest.image_quality, self.predictor.image_scale)
-            parts = self.predictor(image)
-            check_parts(image, parts, self.predictor, self.manifest.image_quality)
+            shown = image if self.region is None else blanked_outside(image, self.region)
+            check_image(shown, self.manifest.image_quality, self.predictor.image_scale)
+            parts = self.predictor(shown, inside=self.region)
+            check_parts(shown, parts, self.predictor, self.manifest.image_quality)
         except (InputError, FloatingPointError) as error:
             return Inspection(name, error=str(error), image=image)
         return Inspection(name, image.shape[1], image.shape[0], parts, image=image)

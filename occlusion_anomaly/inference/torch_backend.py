@@ -26,6 +26,7 @@ def save_network(folder: Path, cfg: CfgNode, model: nn.Module) -> None:
     cfg = without_postprocessing(cfg)
     cfg.defrost()
     cfg.merge_from_list(["MODEL.WEIGHTS", "", "OCCLUSION_ANOMALY.HEAD.WEIGHTS", "", "MODEL.DEVICE", "cuda"])
+    del cfg.OCCLUSION_ANOMALY.SCENES["SEGMENTER"]  # it may be a path of this machine
     (folder / CONFIG).write_text(dump_config(cfg), encoding="utf-8")
     state = {key: value.half() if value.ndim > 1 else value for key, value in model.state_dict().items()}
     (folder / WEIGHTS).write_bytes(save({key: value.cpu().contiguous() for key, value in state.items()}))

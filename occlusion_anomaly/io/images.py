@@ -130,3 +130,14 @@ def encode_jpeg(image: np.ndarray) -> bytes:
 
 def write_image(path: Path, image: np.ndarray) -> None:
     write_bytes(path, cv2.imencode(path.suffix, image)[1].tobytes())
+
+
+def read_region(path: Path) -> np.ndarray:
+    """A mask image as (H, W) bool: white, or its lighter value, is inside."""
+    grey = read_image(path).max(2)
+    inside = grey > grey.max() / 2
+    if not inside.any():
+        raise FileError(path, "it is all black; paint the region to inspect white")
+    if np.mean((grey > 0.25 * grey.max()) & (grey < 0.75 * grey.max())) > 0.1:
+        raise FileError(path, "it is no mask; paint the region to inspect white, and all else black")
+    return inside

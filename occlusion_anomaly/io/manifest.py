@@ -1,14 +1,19 @@
 """The content of a model folder's ``model.json``."""
 
+import math
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 from msgspec import structs
 
 from ..errors import InputError
-from ..postprocessing.config import Number, Positive, PostprocessingConfig, Probability, Settings, Share
+from ..postprocessing.config import Count, Number, Positive, PostprocessingConfig, Probability, Settings, Share
 from ..postprocessing.proposal_decoder import ProposalDecoder
 from ..postprocessing.roi_cropper import RoiCropper
+from ..structures.regions import Region
+from .images import MAX_PIXELS
+from .rle import decode_mask
 
 NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 
@@ -51,12 +56,27 @@ class Graphs(Settings, frozen=True):
     check: dict[str, float] = msgspec.field(default_factory=dict)  #: how they compared with it
 
 
+class Mask(Settings, frozen=True):
+    """Compressed COCO RLE."""
+
+    size: tuple[Count, Count]  #: (height, width)
+    counts: str
+
+    def __post_init__(self) -> None:
+        if math.prod(self.size) > MAX_PIXELS or not self.decode().any():
+            raise InputError("the mask is empty, or over the limit of an image's size")
+
+    def decode(self) -> np.ndarray:
+        return decode_mask(structs.asdict(self), *self.size[::-1])
+
+
 class Manifest(Settings, frozen=True):
     categories: list[str]
     postprocessing: PostprocessingConfig
     calibration: Calibration
     image_quality: ImageQuality
     graphs: Graphs | None = None
+    region: Mask | None = None  #: of interest; what lies outside it counts as beyond the frame
     sha256: dict[str, str] = msgspec.field(default_factory=dict)  #: of the weights and the graphs
     trained_piles: list[str] = msgspec.field(default_factory=list)  #: SHA-256 of the real piles used in training
     training: dict[str, Any] = msgspec.field(default_factory=dict)  #: a record for people
@@ -67,3 +87,6 @@ class Manifest(Settings, frozen=True):
 
     def with_rule(self, **changes: Any) -> "Manifest":
         return structs.replace(self, postprocessing=self.postprocessing.with_rule(**changes))
+
+    def with_region(self, inside: np.ndarray) -> "Manifest":
+        return structs.replace(self, region=msgspec.convert(Region(0, 0, inside).rle(*inside.shape[::-1]), Mask))

@@ -23,6 +23,8 @@ _FORMAT_1_POSTPROCESSING = {
     "fragment_max_distance": 0.75,
     "fragment_overlap": 0.07,
     "fragment_overlap_distance": 0.5,
+    "loose_piece_max_area": 0.0,
+    "loose_piece_min_gap": 3.0,
     "unknown_min_area": 0.08,
     "unknown_min_area_in_pile": 0.6,
     "unknown_min_foreign_cells": 10.0,

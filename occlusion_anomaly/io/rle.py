@@ -31,21 +31,40 @@ def _checked_runs(rle: dict[str, Any], width: int, height: int) -> np.ndarray:
     return runs.astype(np.int64)
 
 
+def as_polygons(segmentation: Any) -> list[np.ndarray]:
+    """Each (N, 2), from a list of polygons or from a single flat one. Those of under three points are dropped."""
+    polygons = segmentation if segmentation is not None else []
+    if len(polygons) and np.isscalar(polygons[0]):
+        polygons = [polygons]
+    flat = [np.asarray(polygon, float).ravel() for polygon in polygons if np.size(polygon) >= 6]
+    if any(len(each) % 2 or not np.isfinite(each).all() for each in flat):
+        raise ValueError("has a polygon that is not a list of x, y pairs in pixels")
+    return [each.reshape(-1, 2) for each in flat]
+
+
+def _merged(rles: list[dict[str, Any]]) -> dict[str, Any]:
+    """The union of polygons, in which one that lies wholly inside another is its hole."""
+    areas = np.array([coco_mask.area(rle) for rle in rles], float)
+    inside = (coco_mask.iou(rles, rles, [True] * len(rles)) >= 0.999) & (areas[:, None] < 0.98 * areas)
+    if not inside.any():
+        return coco_mask.merge(rles)
+    mask = np.zeros(rles[0]["size"], np.uint8, order="F")
+    for index in np.argsort(-areas):
+        mask[decode_mask(rles[index], *mask.shape[::-1])] = 1 - inside[index].sum() % 2
+    return coco_mask.encode(mask)
+
+
 def to_rle(segmentation: Any, width: int, height: int) -> dict[str, Any]:
     """Compressed RLE from polygons or either kind of RLE."""
     if isinstance(segmentation, dict):
         runs = _checked_runs(segmentation, width, height).tolist()
         rle = coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)
     else:
-        polygons = segmentation if segmentation is not None else []
-        if len(polygons) and np.isscalar(polygons[0]):
-            polygons = [polygons]
-        polygons = [np.asarray(polygon, float).ravel().tolist() for polygon in polygons if np.size(polygon) >= 6]
-        if not polygons:
-            raise ValueError("has no mask; boxes alone are not enough, so export polygons or masks")
-        if any(len(polygon) % 2 or not np.abs(polygon).max() < 10 * max(width, height) for polygon in polygons):
+        if not (polygons := as_polygons(segmentation)):
+            raise ValueError("has no mask; to train on boxes, register the labels with register_dataset")
+        if not all(np.abs(polygon).max() < 10 * max(width, height) for polygon in polygons):
             raise ValueError("has a polygon that is not a list of x, y pairs in pixels")
-        rle = coco_mask.merge(coco_mask.frPyObjects(polygons, height, width))
+        rle = _merged(coco_mask.frPyObjects([polygon.ravel().tolist() for polygon in polygons], height, width))
     return {"size": [height, width], "counts": rle["counts"].decode()}
 
 

@@ -41,8 +41,10 @@ class Detector(ABC):
     def losses(self, images: Sequence[np.ndarray], inputs: Inputs, targets: list[Instances]) -> dict[str, Tensor]: ...
 
     @abstractmethod
-    def detect(self, image: np.ndarray, size: tuple[int, int], config: PostprocessingConfig) -> list[Detection]:
-        """One per object, in the pixels of a photo of ``size`` (width, height)."""
+    def detect(
+        self, image: np.ndarray, size: tuple[int, int], config: PostprocessingConfig, inside: np.ndarray | None
+    ) -> list[Detection]:
+        """One per object, in the pixels of a photo of ``size`` (width, height), whose region is ``inside``."""
 
     @property
     def device(self) -> torch.device:
@@ -66,7 +68,9 @@ class BoxDetector(Detector):
         with self._autocast():
             return {**losses, **self.anomaly_head.losses(images, instances, targets)}
 
-    def detect(self, image: np.ndarray, size: tuple[int, int], config: PostprocessingConfig) -> list[Detection]:
+    def detect(
+        self, image: np.ndarray, size: tuple[int, int], config: PostprocessingConfig, inside: np.ndarray | None
+    ) -> list[Detection]:
         (instances,), _ = self._instances([image])
         with self._autocast():
             return mask_nms(self.anomaly_head.detect(image, instances, size, config), config)
@@ -98,9 +102,11 @@ class OrientedDetector(Detector):
             samples, losses = self.proposal_generator.samples_and_losses(self.backbone(batch.tensor), inputs)
             return {**losses, **self.anomaly_head.losses(images, samples, targets)}
 
-    def detect(self, image: np.ndarray, size: tuple[int, int], config: PostprocessingConfig) -> list[Detection]:
+    def detect(
+        self, image: np.ndarray, size: tuple[int, int], config: PostprocessingConfig, inside: np.ndarray | None
+    ) -> list[Detection]:
         with self._autocast():
-            return self.pipeline(image, size, config)
+            return self.pipeline(image, size, config, inside)
 
     def _propose(self, image: np.ndarray) -> list[np.ndarray]:
         return [each[0].cpu().numpy() for each in self.proposal_generator(self.backbone(self._batch([image]).tensor))]

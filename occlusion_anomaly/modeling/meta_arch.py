@@ -112,14 +112,16 @@ class OcclusionAnomalyRCNN(nn.Module):
         return outputs
 
     @torch.no_grad()
-    def detect(self, image: np.ndarray, size: tuple[int, int], config: PostprocessingConfig) -> list[Detection]:
+    def detect(
+        self, image: np.ndarray, size: tuple[int, int], config: PostprocessingConfig, inside: np.ndarray | None = None
+    ) -> list[Detection]:
         """One per object in a photo of ``size`` (width, height). ``image`` is that photo at the network's scale."""
         if self._untrained:
             lacking = f"{len(self._untrained)} weights, such as {self._untrained[0]}"
             raise InputError(
                 f"the checkpoint lacks {lacking}, or has them in another shape; check NUM_CLASSES, or train"
             )
-        return self.detector.detect(image, size, config)
+        return self.detector.detect(image, size, config, inside)
 
 
 def _class_names(cfg: CfgNode) -> list[str]:

@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ..errors import FileError, InputError
+from ..io.pretrained import pretrained_folder
 
 TIMM_PREFIX = "timm://"
 RESNET_KEY = re.compile(r"backbone\.(bottom_up\.)?(stem|res\d)\.")
@@ -30,17 +31,7 @@ def timm_weights(source: str) -> dict[str, Tensor]:
     if os.path.isabs(name):
         path = os.path.join(name, "model.safetensors") if os.path.isdir(name) else name
     else:
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-        try:
-            cached = try_to_load_from_cache(f"timm/{name}", "model.safetensors")
-            path = cached if isinstance(cached, str) else hf_hub_download(f"timm/{name}", "model.safetensors")
-        except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
-            fix = "without a network, copy its model.safetensors here and pass `fit --weights` that file"
-            raise FileError(
-                source, f"cannot download timm/{name} from huggingface.co ({type(error).__name__}); {fix}"
-            ) from None
+        path = str(pretrained_folder(f"timm/{name}", ["model.safetensors"], "--weights") / "model.safetensors")
     if not os.path.isfile(path):
         raise FileError(path, "no such weights file")
     try:

@@ -71,6 +71,8 @@ class PostprocessingConfig(Settings, frozen=True):
     fragment_max_distance: Positive  #: between their centres, in the part's lengths and widths
     fragment_overlap: Share  #: of the smaller one; from it, and within the next distance, two claim the same pixels
     fragment_overlap_distance: Positive
+    loose_piece_max_area: Share  #: up to it, a piece that touches nothing is reported by itself
+    loose_piece_min_gap: Positive  #: around such a piece, in network pixels
 
     unknown_min_area: Positive  #: below it, an object that lies alone is dust
     unknown_min_area_in_pile: Positive  #: below it, it may be what shows of a part under others or beyond the frame
@@ -98,6 +100,8 @@ DEFAULTS = PostprocessingConfig(
     fragment_max_distance=0.75,
     fragment_overlap=0.07,
     fragment_overlap_distance=0.5,
+    loose_piece_max_area=0.35,
+    loose_piece_min_gap=3.0,
     unknown_min_area=0.08,
     unknown_min_area_in_pile=0.6,
     unknown_min_foreign_cells=10.0,

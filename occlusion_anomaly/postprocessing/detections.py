@@ -1,10 +1,11 @@
 """From overlapping detections to one verdict per object."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..structures import poses
 from ..structures.parts import Part, Reason, UprightView
 from ..structures.regions import Region
 from .config import PostprocessingConfig
@@ -25,6 +26,8 @@ class Detection:
     reason: Reason = "unknown object"  #: why, should it be defective
     view: UprightView | None = None
     unknown: bool = False  #: it is like no part, so it has no anomaly scores
+    #: The probabilities that ``region`` was cut from, and the matrix from their grid to the image.
+    soft_mask: tuple[np.ndarray, np.ndarray] | None = None
 
 
 def mask_nms(detections: Sequence[Detection], config: PostprocessingConfig) -> list[Detection]:
@@ -43,6 +46,43 @@ def mask_nms(detections: Sequence[Detection], config: PostprocessingConfig) -> l
         rivals = (j for j in shared if ranked[j].category_id == detection.category_id or not detection.accepted)
         kept[i] = sum(shared[j] for j in rivals) <= config.max_claimed * areas[i]
     return [ranked[i] for i in np.flatnonzero(kept)]
+
+
+def without_overlaps(detections: Sequence[Detection], size: tuple[int, int]) -> list[Detection]:
+    """Give each pixel that several masks claim to the one that is surest of it."""
+    frame, claims = (0, 0, *size), np.zeros(size[::-1], np.uint8)
+    boxes = [each.region.overlap(frame)[1] for each in detections]
+    for each, box in zip(detections, boxes, strict=True):
+        claims[box] += each.region.pixels
+    found = [
+        np.flatnonzero((claims[box] > 1) & each.region.pixels) for each, box in zip(detections, boxes, strict=True)
+    ]
+    if not any(map(len, found)):
+        return list(detections)
+    places, sureness = [], []
+    for each, indices in zip(detections, found, strict=True):
+        y, x = np.add(np.divmod(indices, each.region.box[2]), [[each.region.y], [each.region.x]])
+        places.append(y * size[0] + x)
+        sureness.append(_probabilities(each, np.column_stack([x, y]) + 0.5))
+    order = np.argsort(-np.concatenate(sureness), kind="stable")
+    loses = np.ones(len(order), bool)
+    loses[order[np.unique(np.concatenate(places)[order], return_index=True)[1]]] = False
+    result = []
+    for each, indices, lost in zip(detections, found, np.split(loses, np.cumsum(list(map(len, found)))), strict=False):
+        if lost.any():
+            pixels = each.region.pixels.copy()
+            pixels.flat[indices[lost]] = False
+            each = replace(each, region=replace(each.region, pixels=pixels).tight())
+        result.append(each)
+    return [each for each in result if each.region.area]
+
+
+def _probabilities(detection: Detection, points: np.ndarray) -> np.ndarray:
+    if detection.soft_mask is None:
+        return np.zeros(len(points))
+    soft, matrix = detection.soft_mask
+    x, y = poses.apply(np.linalg.inv(matrix), points).astype(int).T
+    return soft[y.clip(0, len(soft) - 1), x.clip(0, soft.shape[1] - 1)]
 
 
 def judge(detection: Detection, config: PostprocessingConfig, categories: Sequence[str], size: tuple[int, int]) -> Part:

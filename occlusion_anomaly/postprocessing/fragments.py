@@ -1,11 +1,12 @@
-"""Join the pieces of one broken part, each of which may have been proposed as a part of its own."""
+"""Decide which pieces of a broken part are one object."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ..structures.regions import Region, union
+from ..structures.morphology import pieces
+from ..structures.regions import Region, distance_to, joined_masks
 from .config import PostprocessingConfig
 from .detections import Detection
 from .proposal_decoder import ProposalDecoder, along_and_across, wrapped
@@ -26,7 +27,7 @@ def join_fragments(
             index = next((i for i in defective if _one_part(joined[i], part, decoder, scale, config)), None)
             if index is not None:
                 first = joined[index]
-                region = _union(first.region, part.region)
+                region = joined_masks((first.region, part.region))
                 joined[index] = replace(max(first, part, key=anomaly_score), region=region, score=first.score)
                 continue
             defective.append(len(joined))
@@ -56,7 +57,23 @@ def _one_part(
     return whole - shared < config.fragment_max_area * decoder.areas[first.category_id] * scale**2
 
 
-def _union(first: Region, second: Region) -> Region:
-    boxes = np.array([first.box, second.box])
-    (x, y), (right, bottom) = boxes[:, :2].min(0).tolist(), (boxes[:, :2] + boxes[:, 2:]).max(0).tolist()
-    return Region(x, y, union((first, second), (x, y, right - x, bottom - y)).view(bool))
+def split_loose_pieces(
+    parts: Sequence[Detection], decoder: ProposalDecoder, scale: float, config: PostprocessingConfig
+) -> list[Detection]:
+    """A small piece of a defective part that has bare background all around it is an object of its own."""
+    result, gap = [], max(1, round(config.loose_piece_min_gap * scale))
+    boxes = np.reshape([each.region.box for each in parts], (-1, 4))
+    for part in parts:
+        rest, area = part.region, decoder.areas[part.category_id] * scale**2
+        defective = config.rule.anomaly_score(part.anomaly_scores, part.visible_fraction) > config.rule.threshold
+        for piece in pieces(rest.pixels, config.unknown_min_area * area)[1:] if defective else ():
+            piece = replace(piece, x=piece.x + part.region.x, y=piece.y + part.region.y)
+            around = Region(piece.x - gap, piece.y - gap, distance_to(np.pad(piece.pixels, gap)) <= gap)
+            low, high = around.box[:2], np.add(around.box[:2], around.box[2:])
+            near = np.flatnonzero(((boxes[:, :2] < high) & (boxes[:, :2] + boxes[:, 2:] > low)).all(1))
+            touches = sum(around.shared_area(parts[index].region) for index in near) > piece.area
+            if not touches and piece.area <= config.loose_piece_max_area * area:
+                result.append(replace(part, region=piece))
+                rest = replace(rest, pixels=rest.pixels & ~piece.within(rest.box))
+        result.append(part if rest is part.region else replace(part, region=rest.tight()))
+    return result

@@ -1,5 +1,6 @@
 """image -> oriented proposals -> one upright crop per proposal -> head -> one detection per object"""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,20 +9,25 @@ from ..errors import InputError
 from ..structures import poses
 from ..structures.resizing import resize
 from .config import PostprocessingConfig
-from .detections import Detection, mask_nms
-from .fragments import join_fragments
+from .detections import Detection, mask_nms, without_overlaps
+from .fragments import join_fragments, split_loose_pieces
 from .proposal_decoder import FOREGROUND_CELL, ProposalDecoder, ProposalNetwork
+from .region_of_interest import on_grid
 from .roi_cropper import HeadNetwork, RoiCropper
 from .unknown import claimed_cells, unknown_objects
 
 MAX_NETWORK_PIXELS = 100_000_000
 
 
-def at_network_scale(image: np.ndarray, scale: float, size: tuple[int, int]) -> np.ndarray:
-    """``image`` shows a photo of ``size`` (width, height), however it was resized. A ``scale`` of 0 keeps it."""
+def check_network_size(size: Sequence[int], scale: float) -> None:
     if size[0] * size[1] * scale**2 > MAX_NETWORK_PIXELS:
         limit = int(MAX_NETWORK_PIXELS / scale**2)
         raise InputError(f"{size[0]}x{size[1]} is over this model's limit of {limit:,} pixels")
+
+
+def at_network_scale(image: np.ndarray, scale: float, size: tuple[int, int]) -> np.ndarray:
+    """``image`` shows a photo of ``size`` (width, height), however it was resized. A ``scale`` of 0 keeps it."""
+    check_network_size(size, scale)
     return resize(image, scale * size[0] / image.shape[1]) if scale else image
 
 
@@ -34,22 +40,29 @@ class OrientedPipeline:
     proposal_network: ProposalNetwork
     head_network: HeadNetwork
 
-    def __call__(self, image: np.ndarray, size: tuple[int, int], config: PostprocessingConfig) -> list[Detection]:
+    def __call__(
+        self, image: np.ndarray, size: tuple[int, int], config: PostprocessingConfig, inside: np.ndarray | None = None
+    ) -> list[Detection]:
         """``image`` is at the network's scale, and ``size`` is the (width, height) that the detections are for."""
         decoder = self.decoder
         proposals, foreground = decoder.search(self.proposal_network, image, config)
         cell, zoom = FOREGROUND_CELL * decoder.downscale, np.divide(size, image.shape[1::-1])
+        if inside is not None:
+            foreground &= on_grid(inside, foreground.shape[:0:-1])
+            inside = on_grid(inside, image.shape[1::-1])
         to_output = poses.scaling(*(cell * zoom))
         found: list[Detection] = []
         wanted = proposals.scores >= config.confident_proposal
         # The head is most of the cost, so it sees a doubtful proposal only if that lies on something unexplained.
         for distance in config.round_distances:
             wanted[wanted] = decoder.pose_nms(proposals.select(wanted), distance)
-            found += self.cropper.detections(self.head_network, image, proposals.select(wanted), size, config)
+            found += self.cropper.detections(self.head_network, image, proposals.select(wanted), size, config, inside)
             parts, proposals = mask_nms(found, config), proposals.select(~wanted)
             claimed = claimed_cells(parts, to_output, foreground.shape[1:])
             wanted = decoder.area_within(proposals, foreground[0] & (claimed == 0)) >= config.min_unexplained_area
             if not wanted.any():
                 break
         unknown = unknown_objects(foreground, claimed, to_output, min(decoder.areas) / cell**2, size, config)
-        return join_fragments(parts, decoder, float(zoom[0]), config) + unknown
+        parts = join_fragments(parts, decoder, float(zoom[0]), config)
+        parts = split_loose_pieces(parts, decoder, float(zoom[0]), config)
+        return without_overlaps(parts + unknown, size)

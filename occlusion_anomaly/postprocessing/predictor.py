@@ -10,21 +10,26 @@ from ..structures.parts import Part
 from .config import PostprocessingConfig
 from .detections import Detection, judge
 from .pipeline import at_network_scale
+from .region_of_interest import clipped_to
 
 
 @dataclass(frozen=True)
 class Predictor:
-    #: An image at the network's scale and in ``image_format``, and the (width, height) to report in.
-    detect: Callable[[np.ndarray, tuple[int, int], PostprocessingConfig], list[Detection]]
+    #: An image at the network's scale and in ``image_format``, the (width, height) to report in, and the region.
+    detect: Callable[[np.ndarray, tuple[int, int], PostprocessingConfig, np.ndarray | None], list[Detection]]
     image_scale: float
     image_format: str
     config: PostprocessingConfig
     categories: Sequence[str]
 
-    def __call__(self, image: np.ndarray, scale: float | None = None) -> list[Part]:
-        """The parts of a BGR image, surest first. ``scale`` stands in for ``image_scale``."""
+    def __call__(self, image: np.ndarray, scale: float | None = None, inside: np.ndarray | None = None) -> list[Part]:
+        """The parts of a BGR image, surest first.
+
+        ``scale`` stands in for ``image_scale``. ``inside`` is the region of interest, as a bool mask of the image.
+        """
         size = image.shape[1], image.shape[0]
         pixels = at_network_scale(image, scale or self.image_scale, size)
         if self.image_format == "RGB":
             pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-        return [judge(found, self.config, self.categories, size) for found in self.detect(pixels, size, self.config)]
+        found = self.detect(pixels, size, self.config, inside)
+        return [judge(each, self.config, self.categories, size) for each in clipped_to(found, inside)]

@@ -47,8 +47,13 @@ class RoiCropper:
         matrices = [poses.crop_to_image(Pose(*pose), self.crop_size, self.part_length) for pose in part_poses.tolist()]
         return np.reshape(matrices, (-1, 3, 3))
 
-    def crops(self, image: np.ndarray, matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The crops (N, H, W, 3) uint8, and (N, 1, H / 4, W / 4) float32 that is 1 beyond the image's frame."""
+    def crops(
+        self, image: np.ndarray, matrices: np.ndarray, inside: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The crops (N, H, W, 3) uint8, and (N, 1, H / 4, W / 4) float32 that is 1 beyond the image's frame.
+
+        What is not ``inside``, a bool mask of the image, counts as beyond it too.
+        """
         width, height = self.crop_size
         crops = np.empty((len(matrices), height, width, 3), np.uint8)
         for crop, matrix in zip(crops, matrices, strict=True):
@@ -57,6 +62,10 @@ class RoiCropper:
         columns, rows = (np.arange(DEFECT_STRIDE / 2, side, DEFECT_STRIDE, dtype="f4") for side in self.crop_size)
         x, y = (affine[:, :, 0] * columns + (affine[:, :, 1] * rows[:, None] + affine[:, :, 2])).swapaxes(0, 1)
         outside = (x < 0) | (y < 0) | (x > image.shape[1]) | (y > image.shape[0])
+        if inside is not None:
+            outside |= ~inside[y.astype(int).clip(0, len(inside) - 1), x.astype(int).clip(0, inside.shape[1] - 1)]
+            for crop, matrix in zip(crops, matrices, strict=True):
+                crop[poses.warp(inside.view(np.uint8), matrix, (width, height), cv2.WARP_INVERSE_MAP) == 0] = FILL
         return crops, outside[:, None].astype(np.float32)
 
     def detections(
@@ -66,6 +75,7 @@ class RoiCropper:
         proposals: Proposals,
         size: tuple[int, int],
         config: PostprocessingConfig,
+        inside: np.ndarray | None = None,
     ) -> list[Detection]:
         """``size`` is the (width, height) of the image that the detections are for."""
         to_output = poses.scaling(size[0] / image.shape[1], size[1] / image.shape[0])
@@ -73,7 +83,7 @@ class RoiCropper:
         for start in range(0, len(proposals.poses), CROPS_AT_ONCE):
             chunk = proposals.select(slice(start, start + CROPS_AT_ONCE))
             matrices = self.matrices(chunk.poses)
-            outputs = network(*self.crops(image, matrices))
+            outputs = network(*self.crops(image, matrices, inside))
             if not all(np.isfinite(each).all() for each in outputs):
                 raise FloatingPointError("the upright head gave values that are not finite")
             scores = np.sqrt(outputs.classes[np.arange(len(matrices)), chunk.classes] * chunk.scores)
@@ -90,6 +100,7 @@ class RoiCropper:
                     visible_fraction=float(visible[i] / max(visible[i], amodal[i])),
                     reason=REASONS[outputs.reasons[i].argmax()],
                     view=UprightView(matrix, (self.crop_size[0], self.crop_size[1]), outputs.defects[i].copy()),
+                    soft_mask=(outputs.masks[i, 0], to_mask),
                 )
                 found.append(detection)
         return found

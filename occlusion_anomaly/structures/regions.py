@@ -1,6 +1,6 @@
 """Masks that store only the box they occupy, so that cost follows the part's size and not the image's."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,7 @@ class Region:
     def area(self) -> int:
         return int(np.count_nonzero(self.pixels))
 
-    def overlap(self, box: tuple[int, int, int, int]) -> tuple[Slices, Slices]:
+    def overlap(self, box: Sequence[int]) -> tuple[Slices, Slices]:
         """Indices of the common area, into ``pixels`` and into an array that covers ``box``. They may be empty."""
         x, y, width, height = box
         left, top = max(self.x, x), max(self.y, y)
@@ -88,7 +88,7 @@ def opaque(pixels: np.ndarray) -> np.ndarray:
     return pixels[..., 3] > 127
 
 
-def union(masks: Iterable[Region], box: tuple[int, int, int, int]) -> np.ndarray:
+def union(masks: Iterable[Region], box: Sequence[int]) -> np.ndarray:
     """uint8 over ``box`` (x, y, width, height): 1 where any of the masks, bool or 0 and 1, is set."""
     canvas = np.zeros((box[3], box[2]), np.uint8)
     for mask in masks:
@@ -140,3 +140,10 @@ class RegionList:
 def distance_to(mask: np.ndarray) -> np.ndarray:
     """Each pixel's distance to the nearest one of a bool mask."""
     return cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3)
+
+
+def joined_masks(masks: Sequence[Region]) -> Region:
+    """The union of bool masks, in the box that holds them."""
+    boxes = np.array([mask.box for mask in masks])
+    (x, y), (right, bottom) = boxes[:, :2].min(0).tolist(), (boxes[:, :2] + boxes[:, 2:]).max(0).tolist()
+    return Region(x, y, union(masks, (x, y, right - x, bottom - y)).view(bool))

@@ -11,16 +11,15 @@ from ..io.model_folder import CONTACT_SHEET, FIT_PAGE
 from ..structures.resizing import resize
 from . import charts
 from .pages import write_page
+from .report import ImageCard
 
-ENOUGH_PHOTOS = 30  # per class
+ENOUGH_PARTS = 30  # per class
 SHEET_PIXELS = 700_000
 
 
 def describe_threshold(manifest: Manifest) -> str:
     """The false-reject rate to expect, in words."""
     calibration, threshold = manifest.calibration, manifest.postprocessing.rule.threshold
-    if not calibration.parts:
-        return "The model found none of the held-out parts, so it passes no part at all. Give `fit` more time."
     text = (
         f"Threshold {threshold:.2f}, for a false-reject rate of {calibration.false_reject:.1%}, "
         f"from {calibration.parts} good parts in {calibration.source}."
@@ -37,9 +36,9 @@ def describe_threshold(manifest: Manifest) -> str:
 def _advice(manifest: Manifest) -> list[str]:
     record = manifest.training
     tips = [
-        f"{ENOUGH_PHOTOS - count} more good parts of {name!r}, each another piece, at other angles and places."
+        f"{ENOUGH_PARTS - count} more good parts of {name!r}, each another piece, at other angles and places."
         for name, count in zip(manifest.categories, record["parts"], strict=True)
-        if count < ENOUGH_PHOTOS
+        if count < ENOUGH_PARTS
     ]
     if manifest.calibration.source != "real piles":
         tips.append("Twenty piles of good parts, shuffled between photos, for `fit --piles` or `calibrate`.")
@@ -47,7 +46,11 @@ def _advice(manifest: Manifest) -> list[str]:
 
 
 def write_fit_page(
-    folder: Path, manifest: Manifest, scenes: Sequence[np.ndarray], losses: Mapping[int, Mapping[str, float]]
+    folder: Path,
+    manifest: Manifest,
+    scenes: Sequence[np.ndarray],
+    losses: Mapping[int, Mapping[str, float]],
+    left_out: Sequence[ImageCard],
 ) -> None:
     """``scenes`` are BGR with their labels drawn. ``losses`` are by step."""
     record, calibration = manifest.training, manifest.calibration
@@ -65,6 +68,7 @@ def write_fit_page(
         threshold=describe_threshold(manifest),
         advice=_advice(manifest),
         cutouts=encode_jpeg(sheet),
+        left_out=left_out,
         scenes=map(encode_jpeg, scenes),
         curves=charts.curves(list(losses), series),
     )

@@ -8,9 +8,11 @@ import numpy as np
 from ..structures import poses
 from ..structures.parts import Part
 from ..structures.regions import Region
+from ..structures.resizing import resize
 from .overlay import COLOURS, FONT
 
 CLOSE_UP_SIZE = (240, 120)  # of an object that has no upright view
+MAX_CELL = 360  # of the contact sheet, so that 400 cut-outs stay within JPEG's limit
 HEAT = (255, 0, 255)
 
 
@@ -38,6 +40,7 @@ def close_up(surroundings: Region, part: Part) -> np.ndarray:
 
 def contact_sheet(cutouts: Sequence[np.ndarray], names: Sequence[str], width: int = 1500) -> np.ndarray:
     """BGRA cut-outs on magenta, against which a lost tine or a kept shadow stands out."""
+    cutouts = [resize(each, min(1, MAX_CELL / max(each.shape))) for each in cutouts]
     cell_height, cell_width = np.max([cutout.shape[:2] for cutout in cutouts], axis=0) + np.array([22, 8])
     columns = min(len(cutouts), max(1, width // cell_width))
     sheet = np.full((-(-len(cutouts) // columns) * cell_height, columns * cell_width, 3), (150, 60, 170), np.uint8)

@@ -1,17 +1,17 @@
 import cv2
 import numpy as np
 import pytest
-from conftest import SAMPLE, iou, key_mask, photo, write_photos
+from conftest import SAMPLE, find_part, iou, key_mask, load_by_colour, photo
 
 from occlusion_anomaly import InputError
-from occlusion_anomaly.data.datasets.photos import load_photos
 from occlusion_anomaly.data.datasets.records import annotation_mask
 from occlusion_anomaly.data.extraction.alignment import align
 from occlusion_anomaly.data.extraction.cutouts import lift
-from occlusion_anomaly.data.extraction.foreground import find_part
 from occlusion_anomaly.data.extraction.holes import without_false_holes
-from occlusion_anomaly.data.synthesis.backgrounds import empty_background
+from occlusion_anomaly.data.extraction.segmenter import Prompt, Segmenter
+from occlusion_anomaly.data.synthesis.backgrounds import empty_backgrounds
 from occlusion_anomaly.io.images import read_image
+from occlusion_anomaly.structures.boxes import OrientedBox
 from occlusion_anomaly.structures.regions import Region
 
 LOOKS = {
@@ -68,7 +68,7 @@ def test_a_marking_of_the_floors_colour_is_no_hole_unless_the_other_parts_have_i
         if index < 2:
             cv2.circle(image, (80, 95), 7, (90, 90, 90), -1)
         cv2.imwrite(str(tmp_path / f"{index}.png"), image)
-    for index, record in enumerate(load_photos(tmp_path).records):
+    for index, record in enumerate(load_by_colour(tmp_path).records):
         found = annotation_mask(record, record["annotations"][0])
         assert found[95, 80]
         assert not found[round(80 + 40 * np.sin(index)), round(80 + 40 * np.cos(index))]
@@ -98,36 +98,6 @@ def test_a_real_fork_keeps_four_tines():
     mask = find_part(read_image(SAMPLE / "good/000.jpg"))
     row = mask[np.flatnonzero(mask.any(1))[0] + 20]
     assert np.count_nonzero(np.diff(row.astype(int)) == 1) == 4
-
-
-def test_bad_photos_are_named_and_left_out(tmp_path, caplog):
-    folder = write_photos(tmp_path / "keys")
-    bad = {
-        "empty.png": (np.zeros((160, 160), bool), "no part"),
-        "two.png": (key_mask(0, (80, 40)) | key_mask(0, (80, 120)), "2 separate objects"),
-        "touching.png": (key_mask(0) | key_mask(90), "several parts that touch"),
-        "cut.png": (key_mask(0, (130, 80)), "inside the frame"),
-    }
-    for name, (mask, _) in bad.items():
-        cv2.imwrite(str(folder / name), photo(mask))
-    (folder / "text.jpg").write_text("not a photo")
-    (folder / "._0.png").write_text("a Mac's resource fork")
-    dataset = load_photos(folder)
-    assert (len(dataset.records), len(dataset.left_out), dataset.categories) == (8, 5, ["keys"])
-    for name, (_, cause) in bad.items():
-        assert cause in dataset.left_out[str(folder / name)]
-        assert name in caplog.text
-
-
-def test_subfolders_are_part_types(tmp_path):
-    for name in ("left", "right"):
-        write_photos(tmp_path / name, 2)
-    dataset = load_photos(tmp_path)
-    assert dataset.categories == ["left", "right"]
-    assert [record["annotations"][0]["category_id"] for record in dataset.records] == [0, 0, 1, 1]
-    (tmp_path / "none").mkdir()
-    with pytest.raises(InputError, match="none: no photos"):
-        load_photos(tmp_path / "none")
 
 
 def parts_of(masks):
@@ -171,6 +141,51 @@ def test_paint_gives_a_part_a_direction_and_the_lamp_does_not(teeth, symmetry):
 
 def test_an_emptied_floor_has_no_trace_of_the_part():
     mask = key_mask(30)
-    floor = empty_background(photo(mask), mask, margin=5)
+    floor = empty_backgrounds([photo(mask)], [mask], margin=5)[0]
     assert np.abs(floor.astype(int) - 90).max() < 15
     assert floor[mask].std() > 1  # it has the floor's grain
+
+
+def test_other_photos_show_the_machine_under_a_part():
+    machine = np.repeat(np.random.randint(256, size=(1, 40, 3), dtype=np.uint8), 160, 0).repeat(4, 1)
+    masks = [key_mask(0, (80, y)) for y in (30, 130)]
+    emptied = empty_backgrounds([np.where(mask[..., None], np.uint8(255), machine) for mask in masks], masks, margin=5)
+    assert all(np.array_equal(each, machine) for each in emptied)
+
+
+def test_the_segmenter_adds_a_side_that_lies_in_shade(segmenter):
+    rod = np.zeros((240, 320), bool)
+    rod[108:132, 40:280] = True
+    image = photo(np.zeros_like(rod), floor=(60, 60, 60))
+    image[108:132, 40:280] = np.interp(np.arange(24), (0, 5, 12, 16, 23), (150, 250, 90, 45, 25))[:, None, None]
+    image = cv2.GaussianBlur(image, (0, 0), 0.7)
+    assert iou(find_part(image), rod) < 0.7
+    assert iou(find_part(image, segmenter), rod) > 0.88
+
+
+def test_the_gaps_that_the_segmenter_fills_stay_open(segmenter):
+    image = read_image(SAMPLE / "good/000.jpg")
+    assert iou(find_part(image, segmenter), find_part(image)) > 0.97
+
+
+def test_holes_in_deep_shadow_on_a_coloured_belt_are_open():
+    image = photo(np.zeros((200, 200), bool), floor=(90, 140, 40))
+    cv2.circle(image, (100, 100), 60, (160, 200, 250), -1)
+    cv2.circle(image, (75, 100), 15, (22, 42, 8), -1)
+    cv2.circle(image, (125, 100), 15, (20, 20, 20), -1)  # black print
+    assert find_part(image)[100, [75, 100, 125]].tolist() == [False, True, True]
+
+
+def test_a_part_that_fills_its_frame_is_found():
+    mask = cv2.circle(np.zeros((200, 200), np.uint8), (100, 100), 100, 1, -1) > 0
+    assert iou(find_part(photo(mask, floor=(240, 240, 240))), mask) > 0.97
+
+
+def test_the_segmenters_files_are_checked(tmp_path):
+    prompt = Prompt(Region(0, 0, photo(key_mask())), OrientedBox(80, 80, 0, 100, 30))
+    with pytest.raises(InputError, match=r"config\.json: no such"):
+        next(Segmenter(str(tmp_path))([prompt]))
+    for name in ("config.json", "model.safetensors"):
+        (tmp_path / name).write_text("text")
+    with pytest.raises(InputError, match="not the files of a SAM"):
+        next(Segmenter(str(tmp_path))([prompt]))

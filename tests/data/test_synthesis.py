@@ -16,11 +16,11 @@ from occlusion_anomaly.data.synthesis.defect_canvas import DefectCanvas
 from occlusion_anomaly.data.synthesis.defects import KINDS, MIN_DEFECT_PIXELS, add_defect, bend
 from occlusion_anomaly.data.synthesis.hole_defects import bores, crush, misdrill, plug
 from occlusion_anomaly.data.synthesis.paste import Shadow, place
-from occlusion_anomaly.data.synthesis.variation import blemished, measure_variation, reshaped
+from occlusion_anomaly.data.synthesis.variation import Variation, blemished, measure_variation, reshaped
 from occlusion_anomaly.data.targets import build_targets
 from occlusion_anomaly.engine.fit.preparation import prepare
 from occlusion_anomaly.structures.poses import Pose
-from occlusion_anomaly.structures.regions import Region
+from occlusion_anomaly.structures.regions import Region, distance_to
 
 FRAME = (0, 0, 160, 160)
 
@@ -172,12 +172,13 @@ def test_ordinary_piles_hold_only_good_parts():
 
 
 def test_only_parts_that_vary_by_nature_are_reshaped():
-    assert measure_variation([disc(49), disc(51)]) == pytest.approx(0.02, abs=0.003)
+    assert measure_variation([disc(49), disc(51)]).outline == pytest.approx(0.02, abs=0.003)
     two_sided = [disc(40, x) for x in (-10, 10) * 4]
     assert reshaped(two_sided[0], measure_variation(two_sided)) is two_sided[0]
     box = (-80, -80, 160, 160)
     masks = [
-        each.region.within(box)[..., 3] > 127 for each in (disc(50), *(reshaped(disc(50), 0.03) for _ in range(20)))
+        each.region.within(box)[..., 3] > 127
+        for each in (disc(50), *(reshaped(disc(50), Variation(0.03, 0)) for _ in range(20)))
     ]
     overlaps = [iou(masks[0], mask) for mask in masks[1:]]
     assert min(overlaps) > 0.8
@@ -242,3 +243,19 @@ def test_labelled_defects_survive_stock_registration_and_paste(instant_cfg, coco
     assert instances.gt_defective[instances.gt_classes == 0].tolist() == [True]
     keys = [cutout for cutout in (mapper.paste.draw_cutout() for _ in range(60)) if cutout.category_id == 0]
     assert {(cutout.length < 70, cutout.defective) for cutout in keys} == {(True, True), (False, False)}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_parts_side_by_side_touch_without_covering_each_other_and_share_a_tone(seed):
+    np.random.seed(seed)
+    tones = iter(np.outer((1, 0.7, 0.8, 1.2, 0.9), (40, 150, 200)))
+    paste = RandomPaste(
+        draw_cutout=lambda: key_cutout(next(tones)), count=(5, 5), rotation=StepRotation(), shading=0, contact_share=1
+    )
+    layers = paste.get_transform(np.zeros((400, 400, 3), np.uint8)).layers
+    masks = [layer.whole.within((-400, -400, 1200, 1200)) for layer in layers]
+    for index in range(1, 5):
+        others = np.any(masks[:index], axis=0)
+        assert (masks[index] & others).sum() <= 0.06 * masks[index].sum()
+        assert distance_to(others)[masks[index]].min() < 5
+        assert np.median(layers[index].pixels[layers[index].whole.pixels, 1]) == pytest.approx(150, abs=3)

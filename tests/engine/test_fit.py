@@ -10,10 +10,11 @@ from functools import partial
 import cv2
 import numpy as np
 import pytest
-from conftest import OFFLINE, cli, iou, key_mask, photo, write_photos
+from conftest import MODEL, OFFLINE, cli, iou, key_mask, photo, write_photos
 
 from occlusion_anomaly import InputError, Inspector, calibrate, fit
 from occlusion_anomaly.data.pseudo_labels import PseudoLabel
+from occlusion_anomaly.engine.fit import run as fitting
 from occlusion_anomaly.engine.fit import training
 from occlusion_anomaly.engine.fit.checkpoint import FitCheckpoint
 from occlusion_anomaly.engine.timed_trainer import Budget
@@ -129,6 +130,7 @@ def test_a_fit_that_is_cut_off_keeps_the_old_model_and_resumes_to_the_same_weigh
     key = Region(0, 0, key_mask()).rle(160, 160)
     calls = itertools.count()
     monkeypatch.setattr(training, "pseudo_labels", lambda _: [PseudoLabel(0, (80.0, 80.0), 9.0 * next(calls), key)])
+    monkeypatch.setattr(fitting, "set_threshold", lambda folder, manifest, *_: manifest)  # eight steps find nothing
     run(seed=4)
     first, calls = files(tmp_path / "model"), itertools.count()
     with cut_off(monkeypatch, 6):
@@ -139,6 +141,13 @@ def test_a_fit_that_is_cut_off_keeps_the_old_model_and_resumes_to_the_same_weigh
     run(seed=4, resume=True)
     assert files(tmp_path / "model")["weights.safetensors"] == first["weights.safetensors"]
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_model_that_finds_nothing_is_an_error_and_replaces_no_other(good_keys, tmp_path):
+    before = files(shutil.copytree(MODEL, tmp_path / "model"))
+    with pytest.raises(InputError, match="finds none"):
+        tiny_fit(good_keys, tmp_path / "model", steps=1, overwrite=True)
+    assert files(tmp_path / "model") == before
 
 
 def planned(seconds_per_step):
@@ -170,6 +179,8 @@ WRONG_CALLS = {
     "no checkpoint": ["--resume"],
     "no such weights": ["--weights", "gone"],
     "not a safetensors": ["--weights", __file__],
+    "gone/config.json: no such": ["--segmenter", "gone"],
+    "gone.png": ["--region", "gone.png"],
     "gone: No such": ["--piles", "gone"],
     "bad config override": ["--set", "NO.KEY", 1],
     "cannot be used": ["--device", "abacus"],
@@ -178,6 +189,9 @@ WRONG_CALLS = {
 
 @pytest.mark.parametrize("cause", WRONG_CALLS)
 def test_a_wrong_call_is_one_line(good_keys, tmp_path, capsys, cause):
-    assert cli("fit", good_keys, "--out", tmp_path / "model", "--no-progress", *WRONG_CALLS[cause]) == 2
+    assert (
+        cli("fit", good_keys, "--out", tmp_path / "model", "--no-progress", "--segmenter", "none", *WRONG_CALLS[cause])
+        == 2
+    )
     assert cause in capsys.readouterr().err
     assert not list(tmp_path.iterdir())

@@ -1,10 +1,11 @@
 import json
 import math
 
+import cv2
 import numpy as np
 import pytest
 import torch
-from conftest import SAMPLE, rle
+from conftest import SAMPLE, key_mask, rle
 from detectron2.data import DatasetCatalog
 from detectron2.data.datasets import register_coco_instances
 from detectron2.structures import Boxes, Instances
@@ -16,8 +17,9 @@ from occlusion_anomaly.evaluation import AnomalyEvaluator, LocalizationEvaluator
 from occlusion_anomaly.evaluation.coco import build_coco_evaluator
 from occlusion_anomaly.evaluation.matching import compare
 from occlusion_anomaly.evaluation.metrics import all_metrics
-from occlusion_anomaly.io.labels.coco import Dataset
+from occlusion_anomaly.io.labels.dataset import Dataset
 from occlusion_anomaly.io.rle import decode_mask
+from occlusion_anomaly.structures.boxes import box_corners
 from occlusion_anomaly.structures.matching import match
 
 
@@ -149,3 +151,14 @@ def test_coco_ap_passes_over_unknown_objects(coco_file, tmp_path):
     evaluator.reset()
     evaluator.process([record], [{"instances": instances}])
     assert evaluator.evaluate(img_ids=[record["image_id"]])["segm"]["AP-key"] == pytest.approx(100)
+
+
+def test_an_oriented_box_tells_crossing_parts_apart():
+    masks = [key_mask(angle) for angle in (45, 135)]
+    parts = [
+        {**part(0, v), "segmentation": rle(m), "bbox": cv2.boundingRect(m.view(np.uint8))}
+        for m, v in zip(masks, ("good", "defective"), strict=True)
+    ]
+    label = {"box": [80, 80, 135, 100, 30], "segmentation": [box_corners(30, 65, 100, 30, 135)]}
+    found = compare({"width": 160, "height": 160, "annotations": [label]}, parts)
+    assert (found.labels[0].verdict, found.spurious) == ("defective", ["good"])

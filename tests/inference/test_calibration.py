@@ -1,7 +1,12 @@
+import shutil
+
+import cv2
 import numpy as np
 import pytest
+from conftest import MODEL, PILES, SAMPLE, cli
 
 from occlusion_anomaly.inference.calibration import conformal_quantile, occlusion_correction
+from occlusion_anomaly.inference.inspector import Inspector
 
 
 @pytest.mark.parametrize("count", [19, 49, 120])
@@ -20,3 +25,15 @@ def test_the_occlusion_correction_is_how_fast_scores_rise_with_cover(slope, expe
     visible = np.random.uniform(0.5, 1, 4000)
     scores = np.random.normal(0, 1, 4000) + slope * (1 - visible)
     assert occlusion_correction(scores, visible) == pytest.approx(expected, abs=0.5)
+
+
+def test_calibrate_saves_a_region(tmp_path, capsys):
+    folder, mask = shutil.copytree(MODEL, tmp_path / "model"), np.zeros((384, 384), np.uint8)
+    cv2.imwrite(str(tmp_path / "black.png"), mask)
+    mask[:, 20:] = 255
+    cv2.imwrite(str(tmp_path / "mask.jpg"), mask)
+    for wrong, cause in ((tmp_path / "black.png", "all black"), (PILES[0], "no mask")):
+        assert cli("calibrate", folder, SAMPLE / "good", "--region", wrong) == 2
+        assert cause in capsys.readouterr().err
+    assert cli("calibrate", folder, SAMPLE / "good", "--region", tmp_path / "mask.jpg") == 0
+    assert np.array_equal(Inspector(folder).region, mask > 0)

@@ -88,3 +88,16 @@ def test_two_processes_under_torchrun_write_what_one_does(demo, tmp_path):
     subprocess.run([*launcher, *command], check=True, env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"}, timeout=120)
     assert (tmp_path / "metrics.json").read_text() == (demo / "metrics.json").read_text()
     assert [each["file_name"] for each in results_in(tmp_path)["images"]] == [path.name for path in PILES]
+
+
+def test_evaluate_matches_boxes_and_goes_on_past_an_odd_photo(demo, tmp_path):
+    folder = shutil.copytree(SAMPLE / "piles", tmp_path / "piles")
+    coco = json.loads((folder / "labels.json").read_text())
+    coco["annotations"] = [each | {"segmentation": []} for each in coco["annotations"]]
+    coco["images"][0]["width"] = 100
+    (folder / "labels.json").write_text(json.dumps(coco))
+    assert cli("evaluate", MODEL, folder, "--out", tmp_path / "out") == 1
+    metrics = json.loads((tmp_path / "out/metrics.json").read_text())
+    assert (list(metrics["not_scored"]), metrics["mask_iou"]) == ([coco["images"][0]["file_name"]], None)
+    assert metrics["found"] > 0.85
+    assert len(results_in(tmp_path / "out")["images"]) == 11

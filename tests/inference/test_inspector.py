@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import cv2
 import numpy as np
 import pytest
-from conftest import MODEL, PILES, SAMPLE, iou
+from conftest import MODEL, PILES, SAMPLE, find_part, iou
 
 from occlusion_anomaly import VERDICTS, InputError, Inspector
-from occlusion_anomaly.data.extraction.foreground import find_part
 from occlusion_anomaly.inference.image_quality import check_parts
-from occlusion_anomaly.io.labels.coco import load_labels
+from occlusion_anomaly.io.labels.load import load_labels
+from occlusion_anomaly.io.model_folder import read_manifest, write_manifest
 from occlusion_anomaly.io.rle import decode_mask
 
 
@@ -166,3 +166,21 @@ def test_a_damaged_model_is_refused_by_name(tmp_path, name, damage, runtime, cau
     damage(folder / name)
     with pytest.raises(InputError, match=f"{name}: .*{cause}"):
         Inspector(folder, "cpu", runtime)
+
+
+def test_every_pixel_belongs_to_at_most_one_part(inspector):
+    for path in PILES[:3]:
+        assert np.sum([part.mask for part in inspector(path).parts], axis=0).max() == 1
+
+
+def test_a_part_that_the_region_cuts_is_as_one_that_the_frame_cuts(fork, tmp_path):
+    folder, inside = shutil.copytree(MODEL, tmp_path / "model"), np.indices((300, 500))[1] >= 160
+    write_manifest(folder, read_manifest(folder).with_region(inside))
+    inspector, walled = Inspector(folder), fork[0].copy()
+    walled[:, :160] = np.random.randint(256, size=(300, 160, 3))
+    (part,), (framed,) = inspector(walled).parts, Inspector(MODEL)(fork[0][:, 160:]).parts
+    assert (part.verdict, part.bbox[0]) == ("good", 160)
+    assert part.visible_fraction == pytest.approx(framed.visible_fraction, abs=0.05)
+    assert part.to_json() == inspector(fork[0]).parts[0].to_json()
+    with pytest.raises(InputError, match="region is 500x300"):
+        inspector(PILES[0])

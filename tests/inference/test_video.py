@@ -11,7 +11,7 @@ from benchmarks.belt import score_on_belt, write_belt
 from occlusion_anomaly import InputError, Part
 from occlusion_anomaly.inference.inspector import Inspector
 from occlusion_anomaly.inference.tracking import Tracker
-from occlusion_anomaly.io.labels.coco import load_labels
+from occlusion_anomaly.io.labels.load import load_labels
 from occlusion_anomaly.io.video import camera_frames
 from occlusion_anomaly.postprocessing.config import DEFAULTS
 from occlusion_anomaly.structures.regions import Region

@@ -9,8 +9,8 @@ from conftest import config
 
 from occlusion_anomaly import InputError
 from occlusion_anomaly.postprocessing.config import DEFAULTS
-from occlusion_anomaly.postprocessing.detections import Detection, judge
-from occlusion_anomaly.postprocessing.fragments import join_fragments
+from occlusion_anomaly.postprocessing.detections import Detection, judge, without_overlaps
+from occlusion_anomaly.postprocessing.fragments import join_fragments, split_loose_pieces
 from occlusion_anomaly.postprocessing.proposal_decoder import ProposalDecoder, Proposals
 from occlusion_anomaly.postprocessing.roi_cropper import RoiCropper
 from occlusion_anomaly.postprocessing.unknown import unknown_objects
@@ -154,3 +154,19 @@ def test_a_verdict_can_come_from_several_scores():
 )
 def test_verdicts_at_the_boundaries(score, visible, verdict):
     assert config(threshold=1.0, min_visible=0.5).rule.verdict(score, visible) == verdict
+
+
+def test_a_pixel_that_two_masks_claim_goes_to_the_surer():
+    falling = np.tile(np.linspace(1, 0, 100, dtype=np.float32), (20, 1))
+    left = replace(piece(0, 70, 0), soft_mask=(falling, np.eye(3)))
+    right = replace(piece(40, 60, 0), soft_mask=(falling[:, ::-1], np.eye(3)))
+    assert [each.region.box for each in without_overlaps([left, right], (100, 20))] == [(0, 0, 50, 20), (50, 0, 50, 20)]
+
+
+@pytest.mark.parametrize(("score", "covered", "widths"), [(3, False, [20, 50]), (3, True, [90, 20]), (-3, False, [90])])
+def test_a_small_piece_with_bare_belt_around_it_is_an_object_of_its_own(score, covered, widths):
+    found = piece(0, 90, score)
+    found.region.pixels[:, 50:70] = False
+    cover = [piece(50, 20, -3)] * covered
+    split = split_loose_pieces([found, *cover], DECODER, 1, DEFAULTS)
+    assert [each.region.box[2] for each in split] == widths

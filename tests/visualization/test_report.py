@@ -4,9 +4,13 @@ import re
 import shutil
 import subprocess
 
+import cv2
+import numpy as np
 import pytest
 from conftest import MODEL, results_in
 
+from occlusion_anomaly.io.images import encode_jpeg
+from occlusion_anomaly.visualization.pictures import contact_sheet
 from occlusion_anomaly.visualization.report import MAX_PARTS, Report
 
 
@@ -38,3 +42,8 @@ def test_the_report_shows_its_pictures_and_filters_in_a_browser(demo, tmp_path):
     dom = subprocess.check_output(["chromium", *flags, (tmp_path / "sent on.html").as_uri()], text=True, timeout=120)
     count = sum(part["verdict"] == "defective" for image in results_in(demo)["images"] for part in image["parts"])
     assert json.loads(re.search("<title>(.*?)</title>", dom)[1]) == [0, count, 0, count]
+
+
+def test_a_contact_sheet_of_very_large_cut_outs_can_be_saved():
+    sheet = contact_sheet([np.zeros((900, 1600, 4), np.uint8)] * 80, ["a.jpg"] * 80)
+    assert cv2.imdecode(np.frombuffer(encode_jpeg(sheet), np.uint8), 1).shape == sheet.shape

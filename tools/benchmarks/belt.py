@@ -13,7 +13,7 @@ from occlusion_anomaly.evaluation.evaluate import HEADLINE
 from occlusion_anomaly.evaluation.matching import compare
 from occlusion_anomaly.evaluation.metrics import Metrics, all_metrics, format_metric
 from occlusion_anomaly.io.files import read_json
-from occlusion_anomaly.io.labels.coco import load_labels
+from occlusion_anomaly.io.labels.load import load_labels
 from occlusion_anomaly.io.results import Entry
 from occlusion_anomaly.io.rle import decode_region
 from occlusion_anomaly.io.video import VideoWriter

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from occlusion_anomaly.data.datasets.photos import load_dataset
+from occlusion_anomaly.data.datasets.load import load_dataset
 from occlusion_anomaly.data.datasets.records import Record, annotation_region, objects, read_record_image
-from occlusion_anomaly.data.extraction.cutouts import FOREIGN, Cutout, lift, upright
+from occlusion_anomaly.data.extraction.cutouts import FOREIGN, Cutout, lift, upright, without_rim
+from occlusion_anomaly.data.extraction.harvest import Harvester
 from occlusion_anomaly.data.synthesis.paste import Paste, Shadow, place
 from occlusion_anomaly.inference.inspector import Inspector
-from occlusion_anomaly.io.labels.coco import load_labels
+from occlusion_anomaly.io.labels.load import load_labels
 from occlusion_anomaly.structures import poses
 
 SIZES = (0.4, 0.9)  # of the length of the set's own parts
@@ -22,7 +23,7 @@ MIN_REJECTED = 0.3  # of the foreign's pixels, under masks with the verdict "def
 def _foreign_cutout(record: Record, length: float) -> Cutout:
     mask = annotation_region(record, objects(record)[0])
     pose = mask.pose()
-    cutout = upright(lift(read_record_image(record), mask, trim=True), pose, FOREIGN, False)
+    cutout = without_rim(upright(lift(read_record_image(record), mask), pose, FOREIGN, False))
     zoom = length / pose.length
     return replace(cutout, region=cutout.region.warped(poses.scaling(zoom, zoom)), length=length)
 
@@ -43,5 +44,8 @@ def count_rejected(inspector: Inspector, piles: Sequence[Record], others: Sequen
 
 def benchmark_foreign_objects(model: Path, own: Path, others: Sequence[Path], count: int) -> str:
     inspector, piles = Inspector(model), load_labels(own / "piles/labels.json").records[:count]
-    rows = [(each.name, count_rejected(inspector, piles, load_dataset(each / "good").records)) for each in others]
+    rows = [
+        (each.name, count_rejected(inspector, piles, load_dataset(each / "good", Harvester(None)).records))
+        for each in others
+    ]
     return tabulate(rows, [f"among {own.name}", f"rejected, of {len(piles)}"], "github")

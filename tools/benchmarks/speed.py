@@ -26,7 +26,7 @@ from occlusion_anomaly.engine.timed_trainer import Budget, TimedTrainer
 from occlusion_anomaly.inference.inspector import Inspector
 from occlusion_anomaly.inference.openvino_backend import Graph
 from occlusion_anomaly.io.images import read_image, write_image
-from occlusion_anomaly.io.labels.coco import load_labels
+from occlusion_anomaly.io.labels.load import load_labels
 
 from .accuracy import run_measured
 

@@ -10,8 +10,12 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.data.datasets import load_coco_json
 
 from ...errors import FileError, InputError
-from ...io.labels.coco import Dataset, is_defective, load_labels
-from .photos import Split, load_dataset
+from ...io.labels.coco import is_defective
+from ...io.labels.dataset import Dataset, Split
+from ...io.labels.load import load_labels
+from ..extraction.harvest import Harvester
+from ..extraction.segmenter import Segmenter
+from .load import load_dataset
 from .records import Record
 
 TEST_SUFFIX = "#test"
@@ -19,14 +23,22 @@ EXTRA_KEYS = ["defective", "defect", "defect_visible", "visible_fraction", "amod
 
 
 def register_dataset(
-    name: str, source: str | Path | Dataset, categories: Sequence[str] | None = None, split: Split = "train"
+    name: str,
+    source: str | Path | Dataset,
+    categories: Sequence[str] | None = None,
+    split: Split = "train",
+    harvester: Harvester | None = None,
 ) -> None:
     """Register a labels file or folder, or a folder of good photos, in place of any dataset of that name.
 
     Give a test split the training split's ``categories``, so that both number their classes alike. ``split`` says
-    which images to take from a folder that has both.
+    which images to take from a folder that has both. Photos and boxes get their masks from the ``harvester``.
     """
-    dataset = source if isinstance(source, Dataset) else load_dataset(Path(source), split=split)
+    dataset = (
+        source
+        if isinstance(source, Dataset)
+        else load_dataset(Path(source), harvester or Harvester(Segmenter()), split)
+    )
     if categories is not None:
         dataset = dataset.with_categories(categories)
     for catalog in (DatasetCatalog, MetadataCatalog):
@@ -36,9 +48,14 @@ def register_dataset(
     MetadataCatalog.get(name).set(thing_classes=dataset.categories)
 
 
+def build_segmenter(cfg: CfgNode) -> Segmenter | None:
+    weights = cfg.OCCLUSION_ANOMALY.SCENES.SEGMENTER
+    return Segmenter(weights, cfg.MODEL.DEVICE) if weights else None
+
+
 def register_config_datasets(cfg: CfgNode) -> None:
     """Register the entries of DATASETS that are paths, and take the classes from the training data."""
-    categories = None
+    categories, harvester = None, Harvester(build_segmenter(cfg))
     splits: dict[Split, CfgNode] = {"train": cfg.DATASETS.TRAIN, "test": cfg.DATASETS.TEST}
     for split, entries in splits.items():
         names = []
@@ -50,7 +67,7 @@ def register_config_datasets(cfg: CfgNode) -> None:
             if is_path:
                 if not os.path.exists(path):
                     raise InputError(f"{entry} is neither a registered dataset nor a file or folder")
-                register_dataset(names[-1], path, categories, split)
+                register_dataset(names[-1], path, categories, split, harvester)
                 MetadataCatalog.get(names[-1]).set(from_path=True)
             if split == "train" and categories is None:
                 categories = cfg.OCCLUSION_ANOMALY.CLASS_NAMES = class_names(entry)

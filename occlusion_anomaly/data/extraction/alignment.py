@@ -13,6 +13,7 @@ from ...structures.regions import Region, opaque
 ANGLES, RADII = 360, 32  # of the polar pictures that are compared
 ROUND = 24  # the symmetry of a part without an angle
 MAX_ORDER = 8  # a part that repeats more often, such as a gear, counts as round
+LARGE = 0.85  # the quantile of the parts' extents that is taken for their class's, so that long ones fit its crop
 SAME_WAY = 0.6  # the length of the mean of the photos' directions
 
 
@@ -46,8 +47,8 @@ def align(good: Sequence[Region], defective: Sequence[Region] = ()) -> tuple[lis
     # Polar rows run clockwise on screen.
     angles = poses.pose_of_mask(opaque(parts[typical].pixels)).angle - (shifts - shifts[typical]) * 360 / ANGLES
     upright = [poses.apply(poses.rotation(-a), p - c) for p, c, a in zip(points, centroids, angles, strict=True)]
-    low = np.median([each.min(0) for each in upright[:count]], axis=0)
-    high = np.median([each.max(0) for each in upright[:count]], axis=0)
+    low = np.quantile([each.min(0) for each in upright[:count]], 1 - LARGE, axis=0)
+    high = np.quantile([each.max(0) for each in upright[:count]], LARGE, axis=0)
     middle = (low + high) / 2 if symmetry == 1 else np.zeros(2)  # a symmetric part turns about its centroid
     length, width = (2 * np.maximum(high - middle, middle - low) + 1).tolist()
     if symmetry == ROUND:

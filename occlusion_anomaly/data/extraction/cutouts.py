@@ -1,14 +1,14 @@
 """A part lifted out of its photo and turned upright, ready to be damaged and pasted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from ...structures import poses
+from ...structures.morphology import nearest_colours
 from ...structures.poses import Pose
-from ...structures.regions import Region
-from .foreground import nearest_colours
+from ...structures.regions import Region, distance_to, opaque
 
 
 @dataclass(frozen=True)
@@ -22,26 +22,33 @@ class Cutout:
     #: Where a synthetic defect lies, in the same box: 0 nowhere, FAR or NEAR. None if there is none or it is unknown.
     defect: np.ndarray | None = None
     reason: int = -1  #: of one synthetic defect, as an index into REASONS
+    scale: float = 1.0  #: by which it is enlarged when it is pasted
 
 
 FOREIGN = -1  # the category of an object that is no part
 FAR, NEAR = 128, 255  # changed pixels away from what is left of the part, and on or beside it
 
 
-def lift(image: np.ndarray, mask: Region, *, trim: bool = False) -> Region:
-    """The BGRA pixels under a mask, given as bool or as coverage from 0 to 255.
-
-    A part's outermost pixels mix in the background's colour. ``trim`` repaints them from further in.
-    """
+def lift(image: np.ndarray, mask: Region) -> Region:
+    """The BGRA pixels under a mask, given as bool or as coverage from 0 to 255."""
     x, y, width, height = mask.box
     box = x - 2, y - 2, width + 4, height + 4
     alpha = mask.within(box)
     alpha = alpha.astype(np.uint8) * 255 if alpha.dtype == bool else alpha
     known = alpha >= min(128, alpha.max())
-    if trim:
-        depth = cv2.distanceTransform(known.astype(np.uint8), cv2.DIST_L2, 3)
-        known &= depth >= np.minimum(1.9, cv2.dilate(depth, np.ones((3, 3), np.uint8)))  # thin pieces keep a spine
     return Region(box[0], box[1], np.dstack([nearest_colours(Region(0, 0, image).within(box), known), alpha]))
+
+
+def without_rim(cutout: Cutout, width: float = 1.9) -> Cutout:
+    """A part's outermost pixels mix in the background's colour. This repaints them from further in."""
+    pixels = cutout.region.pixels
+    depth = distance_to(~opaque(pixels))
+    known = (depth > 0) & (depth >= np.minimum(width, cv2.dilate(depth, np.ones((3, 3)))))  # thin pieces keep a spine
+    if not known.any():
+        return cutout
+    trimmed = nearest_colours(pixels.view(np.uint32)[..., 0], known)[..., None].view(np.uint8)
+    trimmed[..., 3] = pixels[..., 3]
+    return replace(cutout, region=replace(cutout.region, pixels=trimmed))
 
 
 def upright(part: Region, pose: Pose, category_id: int, defective: bool) -> Cutout:

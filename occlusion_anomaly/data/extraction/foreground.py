@@ -1,62 +1,73 @@
-"""Find the one part in an unlabelled photo.
+"""Tell objects from a plain background by their colour.
 
 The background is whatever a smooth colour surface explains, and whatever can be reached from there without crossing
 an edge, which takes in soft shadows. Pixels along edges go to the side whose colour is nearer.
 """
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
-from ...errors import InputError
-from ...structures.resizing import resize
+from ...structures.morphology import closed, eroded, nearest_colours, opened, pieces
+from ...structures.regions import union
 from .holes import MIN_HOLE, without_holes
 
-WORKING_SIZE = 900  # larger photos are searched at this size, then again around the part
 MIN_CONTRAST = 5.0  # in Lab units
-MIN_LENGTH = 24  # pixels
+MAX_NOISE = 6.0  # in Lab units; a background that a smooth surface fits worse is no plain one
 SHADOW_REACH = 20  # pixels
 BLACK = np.array([-16, 0, 0], np.float32)  # in Lab, without its linear stretch near zero
+FILLS_FRAME = 0.4  # the share of a photo from which its object leaves only the corners to the background
 
 
-def find_part(image: np.ndarray, in_pieces: bool = False) -> np.ndarray:
-    """The (H, W) bool mask of the photo's part. Raises InputError if it shows none, several or half of one.
+class Foreground(NamedTuple):
+    """All are (H, W) bool but the last."""
 
-    With ``in_pieces``, several objects are one broken part.
-    """
-    height, width = image.shape[:2]
-    mask = _find_at_working_size(image, in_pieces)
-    x, y, box_width, box_height = cv2.boundingRect(mask.astype(np.uint8))
-    length = max(box_width, box_height)
-    if length < MIN_LENGTH:
-        raise InputError(f"no part found: the largest object is only {length} pixels long")
-    if max(height, width) > max(WORKING_SIZE, 3 * length):
-        margin = length // 2
-        near = np.s_[max(0, y - margin) : y + box_height + margin, max(0, x - margin) : x + box_width + margin]
-        mask[near] = _find_at_working_size(image[near], in_pieces)
-    return mask
+    mask: np.ndarray  #: exact, but without what has the background's colour
+    with_edges: np.ndarray  #: and with every sharp edge, which joins the pieces of a shiny part
+    shade: np.ndarray  #: the colour of the background, in its light or in less
+    tinted_shade: np.ndarray  #: its hue, which tells a deep shadow from a dark part unless the background is grey
+    noise: float  #: how far the typical pixel is from the smooth surface, in Lab units
 
 
-def _find_at_working_size(image: np.ndarray, in_pieces: bool) -> np.ndarray:
-    small = resize(image, min(1, WORKING_SIZE / max(image.shape[:2])))
-    mask = _only_part(_foreground(small), in_pieces).astype(np.uint8) * 255
-    return cv2.resize(mask, (image.shape[1], image.shape[0])) > 127
+def to_lab(image: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_BGR2Lab)
 
 
-def _foreground(image: np.ndarray) -> np.ndarray:
-    lab = cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_BGR2Lab)
-    soft = cv2.GaussianBlur(lab, (0, 0), 1.0)
-    surface = background_colours(lab)
+def find_foreground(image: np.ndarray) -> Foreground:
+    if (corner := _corner_colour(image)) is None:
+        return _foreground(image)
+    pad = max(image.shape) // 3
+    *masks, noise = _foreground(cv2.copyMakeBorder(image, pad, pad, pad, pad, cv2.BORDER_CONSTANT, value=corner))
+    mask, with_edges, shade, tinted_shade = (each[pad:-pad, pad:-pad] for each in masks)
+    return Foreground(mask, with_edges, shade, tinted_shade, noise)
+
+
+def _corner_colour(image: np.ndarray) -> list[float] | None:
+    """The background's colour if one object fills the frame but for its corners."""
+    small = cv2.resize(image, (32, 32), interpolation=cv2.INTER_AREA)
+    lab, corners = to_lab(small), np.s_[::31, ::31]
+    apart = np.linalg.norm(lab - np.median(lab[corners], axis=(0, 1)), axis=2)
+    level = max(4 * MIN_CONTRAST, 2 * apart[corners].max())
+    if apart[corners].max() > 3 * MIN_CONTRAST or without_holes(apart > level).mean() < FILLS_FRAME:
+        return None
+    return np.median(small[corners], axis=(0, 1)).tolist()
+
+
+def _foreground(image: np.ndarray) -> Foreground:
+    lab = to_lab(image)
+    soft, surface = cv2.GaussianBlur(lab, (0, 0), 1.0), _background_surface(lab)
     contrast = np.linalg.norm(soft - surface, axis=2)
     level = cv2.threshold(cv2.convertScaleAbs(contrast, alpha=2), 0, 1, cv2.THRESH_OTSU)[0] / 2
     noise = float(np.median(contrast))
     level = max(level, 3 * noise, MIN_CONTRAST)
     strong = contrast > level
+    nothing = np.zeros_like(strong)
     if not strong.any():
-        raise InputError("no part found: nothing stands out from the background")
+        return Foreground(nothing, nothing, ~nothing, nothing, noise)
 
     slope = np.linalg.norm(np.dstack(np.gradient(soft, axis=(0, 1))), axis=2)
-    outline = strong & ~_eroded(strong, 3)
-    edge = float(np.percentile(slope[outline], 75))
+    edge = float(np.percentile(slope[strong & ~eroded(strong, 3)], 75))
     smooth = slope < max(2.5 * np.median(slope), 0.15 * edge)
     count, patches = cv2.connectedComponents(smooth.astype(np.uint8), connectivity=4)
     sizes = np.bincount(patches.ravel(), minlength=count)
@@ -64,15 +75,33 @@ def _foreground(image: np.ndarray) -> np.ndarray:
     is_background = (np.bincount(patches[plain], minlength=count) > 0.3 * sizes) & (sizes >= 12)
     is_background[0] = False
     background = _with_deep_shadows(is_background[patches], slope / edge)
+
     core = strong & ~background & (contrast > 0.8 * cv2.dilate(contrast, np.ones((5, 5), np.uint8)))
     core &= contrast > 0.6 * cv2.dilate(contrast, np.ones((15, 15), np.uint8))  # not the shade in a notch
     if not core.any() or not background.any():
-        raise InputError("no part found: nothing with a clear outline stands out from the background")
+        return Foreground(nothing, nothing, ~nothing, nothing, noise)
     to_part = np.linalg.norm(lab - nearest_colours(soft, core), axis=2)
     to_background = np.linalg.norm(lab - nearest_colours(soft, background), axis=2)
-    mask = ~background & (to_part < to_background) & (contrast > 0.4 * level)
-    mask = _without_highlights(mask, background | plain)
-    return mask & ~_shaded_holes(mask, soft, surface)
+    mask = _without_highlights(~background & (to_part < to_background) & (contrast > 0.4 * level), background | plain)
+    edges = cv2.dilate((slope > max(5 * np.median(slope), 0.15 * edge)).view(np.uint8), np.ones((3, 3), np.uint8))
+
+    # Counted from BLACK, a colour in shadow is a multiple of itself in the light.
+    colours, lit = soft - BLACK, surface - BLACK
+    light = (colours * lit).sum(2) / (lit * lit).sum(2)
+    shade = (np.linalg.norm(colours - light[..., None] * lit, axis=2) < MIN_CONTRAST) & (light > 0.4) & (light < 1)
+    chroma, full = (np.linalg.norm(each[..., 1:], axis=2) for each in (lab, surface))
+    tinted = (full > 3 * MIN_CONTRAST) & ((lab * surface)[..., 1:].sum(2) > 0.9 * chroma * full) & (light < 1.1)
+    tinted &= chroma > np.maximum(MIN_CONTRAST, 0.4 * light * full)
+    mask &= ~_shaded_holes(mask, soft, surface, shade)
+    return Foreground(
+        mask, closed(mask | eroded(edges, 5), 1), shade | plain, _without_streaks(opened(tinted, 1)), noise
+    )
+
+
+def _without_streaks(shade: np.ndarray) -> np.ndarray:
+    """A thin streak is likelier a reflection of the background than a hole."""
+    compact = (each for each in pieces(shade) if each.area > 0.15 * max(each.pixels.shape) ** 2)
+    return union(compact, (0, 0, *shade.shape[::-1])) > 0
 
 
 def _with_deep_shadows(background: np.ndarray, slope: np.ndarray) -> np.ndarray:
@@ -90,7 +119,7 @@ def _with_deep_shadows(background: np.ndarray, slope: np.ndarray) -> np.ndarray:
     return grown > 0
 
 
-def background_colours(lab: np.ndarray) -> np.ndarray:
+def _background_surface(lab: np.ndarray) -> np.ndarray:
     """A cubic surface through the background's colours, grown inwards from the photo's rim."""
     side = 64
     colours = cv2.resize(lab, (side, side), interpolation=cv2.INTER_AREA).reshape(-1, 3)
@@ -107,18 +136,6 @@ def background_colours(lab: np.ndarray) -> np.ndarray:
     return cv2.resize(surface.reshape(side, side, 3).astype(np.float32), (lab.shape[1], lab.shape[0]))
 
 
-def nearest_colours(image: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Give every pixel the colour of the nearest ``known`` one."""
-    _, nearest = cv2.distanceTransformWithLabels(
-        (~known).astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
-    )
-    return image[known][nearest - 1]
-
-
-def _eroded(mask: np.ndarray, size: int) -> np.ndarray:
-    return cv2.erode(mask.astype(np.uint8), np.ones((size, size), np.uint8)) > 0
-
-
 def _without_highlights(mask: np.ndarray, background: np.ndarray) -> np.ndarray:
     """Fill the gaps that show no background. Those that do are the part's holes."""
     count, gaps = cv2.connectedComponents((~mask).astype(np.uint8), connectivity=4)
@@ -126,7 +143,7 @@ def _without_highlights(mask: np.ndarray, background: np.ndarray) -> np.ndarray:
     return mask | (shown < 0.001 * mask.sum() + 1)[gaps]
 
 
-def _shaded_holes(mask: np.ndarray, lab: np.ndarray, background: np.ndarray) -> np.ndarray:
+def _shaded_holes(mask: np.ndarray, lab: np.ndarray, surface: np.ndarray, shade: np.ndarray) -> np.ndarray:
     """Compact islands in an even surface that have the colour of background in shadow.
 
     Were they kept, a pasted part would show background in its holes even where it lies on another part.
@@ -134,33 +151,11 @@ def _shaded_holes(mask: np.ndarray, lab: np.ndarray, background: np.ndarray) -> 
     holes = np.zeros_like(mask)
     if not mask.any():
         return holes
-    # Counted from BLACK, a colour in shadow is a multiple of itself in the light.
-    colours, lit, body = lab[mask] - BLACK, background[mask] - BLACK, np.median(lab[mask], axis=0) - BLACK
-    light = (colours * lit).sum(1) / (lit * lit).sum(1)
-    shaded = (np.linalg.norm(colours - light[:, None] * lit, axis=1) < MIN_CONTRAST) & (light > 0.4) & (light < 1)
+    colours, lit, body = lab[mask], surface[mask], np.median(lab[mask], axis=0)
     apart = np.linalg.norm(colours - body, axis=1)
-    holes[mask] = shaded & (apart > np.maximum(0.2 * np.linalg.norm(lit - body, axis=1), 5 * np.median(apart)))
+    holes[mask] = shade[mask] & (apart > np.maximum(0.2 * np.linalg.norm(lit - body, axis=1), 5 * np.median(apart)))
     _, islands, stats, _ = cv2.connectedComponentsWithStats(holes.view(np.uint8))
     width, height, area = stats[:, 2:].T
     is_hole = (area >= MIN_HOLE) & (area > 0.4 * np.maximum(width, height) ** 2)
-    is_hole[0] = is_hole[islands[~_eroded(without_holes(mask), 5)]] = False
+    is_hole[0] = is_hole[islands[~eroded(without_holes(mask), 5)]] = False
     return is_hole[islands]
-
-
-def _only_part(mask: np.ndarray, in_pieces: bool) -> np.ndarray:
-    """Drop crumbs and whatever runs along or out of the frame, such as a belt's edge."""
-    joined = cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
-    count, objects = cv2.connectedComponents(joined)
-    areas = np.bincount(objects[mask], minlength=count)
-    rim = np.concatenate([objects[0], objects[-1], objects[:, 0], objects[:, -1]])
-    at_rim = np.bincount(rim, minlength=count) > 0
-    inner = np.where(at_rim, 0, areas)
-    best = int(inner.argmax())
-    if inner[best] <= 0.1 * areas.max():
-        raise InputError("no part found that lies wholly inside the frame")
-    if in_pieces:
-        return mask & (inner > 0.05 * inner[best])[objects]
-    others = int((inner > 0.3 * inner[best]).sum())
-    if others > 1:
-        raise InputError(f"it shows {others} separate objects, not one part")
-    return mask & (objects == best)

@@ -1,23 +1,52 @@
 """Backgrounds for scenes, made from the background of the users' own photos."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from ...structures import poses
+from ...structures.morphology import nearest_colours
 from ...structures.regions import distance_to
-from ..extraction.foreground import nearest_colours
 from .sampling import log_uniform, pick, smooth_noise
 
 
-def empty_background(image: np.ndarray, parts: np.ndarray, margin: float) -> np.ndarray:
-    """The photo without ``parts`` (bool) and ``margin`` pixels of shadow: their place gets the belt's grain."""
-    distance = distance_to(parts)
-    clear = distance > min(margin, distance.max() / 2)
-    if not clear.any() or clear.all():
-        return image
+def empty_backgrounds(images: Sequence[np.ndarray], parts: Sequence[np.ndarray], margin: float) -> list[np.ndarray]:
+    """The photos without their ``parts`` (bool) and ``margin`` pixels of shadow.
+
+    Where the other photos show the same machine, they show what lies under a part. What is left gets the
+    surrounding tone and the background's own grain.
+    """
+    distances = (distance_to(each) for each in parts)
+    clear = [distance > min(margin, distance.max() / 2) for distance in distances]
+    emptied = []
+    for image, free in zip(images, clear, strict=True):
+        if free.all() or not free.any():
+            emptied.append(image)
+            continue
+        ring, known = free & (distance_to(~free) < margin), free.copy()
+        # Another photo is of use if it tells what lies around the parts better than a blur of this one does.
+        blur_error = cv2.absdiff(image, cv2.blur(image, (31, 31)))[ring].mean()
+        others = [
+            pair for pair in zip(images, clear, strict=True) if pair[0].shape == image.shape and (pair[1] & ring).any()
+        ]
+        errors = [sum(cv2.mean(cv2.absdiff(image, other), (own & ring).view(np.uint8))) / 3 for other, own in others]
+        image = image.copy()
+        for index in np.argsort(errors):
+            if errors[index] < 0.9 * blur_error:
+                other, own = others[index]
+                cv2.copyTo(other, (own & ~known).view(np.uint8), image)
+                known |= own
+        emptied.append(image if known.all() else _inpainted(image, known))
+    return emptied
+
+
+def _inpainted(image: np.ndarray, clear: np.ndarray) -> np.ndarray:
     weight = clear.astype(np.float32)[..., None]
     tone = cv2.blur(image * weight, (15, 15)) / (cv2.blur(weight, (15, 15))[..., None] + 1e-6)
     grain = (image - tone) * weight
+    limit = 4 * np.median(abs(grain[::4, ::4][clear[::4, ::4]])) + 1 if clear[::4, ::4].any() else 0
+    grain = grain.clip(-limit, limit)  # an edge of the machine is no grain
     filled = clear.copy()
     for _ in range(12):
         shift = np.random.randint(image.shape[0]), np.random.randint(image.shape[1])

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from ...structures.regions import Region, opaque
-from ..extraction.cutouts import FOREIGN, Cutout
+from ..extraction.cutouts import FOREIGN, Cutout, box_around
 from .sampling import any_colour, either_sign, log_uniform, pick, smooth_noise
 
 
@@ -13,7 +13,7 @@ def foreign_object(part: Cutout, background: np.ndarray) -> Cutout:
 
     Those are of its material, of any other, or near the colour of the ``background``, where only their texture shows.
     """
-    if np.random.rand() < 0.15:
+    if np.random.rand() < 0.25:
         return _chip(part)
     side = max(16, int(part.length * log_uniform(0.25, 1.0)))
     alpha, flatness = np.zeros((side, side), np.uint8), log_uniform(0.15, 1)
@@ -45,8 +45,14 @@ def foreign_object(part: Cutout, background: np.ndarray) -> Cutout:
 
 
 def _chip(part: Cutout) -> Cutout:
-    """Too little of it to be found as a part."""
+    """A slice or a wedge that is too little of it to be found as a part."""
     pixels = part.region.pixels.copy()
-    along = np.arange(pixels.shape[1]) * either_sign() + np.arange(len(pixels))[:, None] * np.random.normal(0, 0.4)
-    pixels[along < np.quantile(along[opaque(pixels)], np.random.uniform(0.8, 0.95)), 3] = 0
-    return Cutout(Region(part.region.x, part.region.y, pixels), part.length, FOREIGN, part.photo_angle)
+    rows, columns = np.indices(pixels.shape[:2])
+    cuts, share = pick((1, 2)), np.random.uniform(0.05, 0.22)
+    for _ in range(cuts):
+        x, y = np.random.standard_normal(2) * pixels.shape[1::-1]
+        along = columns * x + rows * y
+        if opaque(pixels).any():
+            pixels[along < np.quantile(along[opaque(pixels)], 1 - share ** (1 / cuts)), 3] = 0
+    chip = pixels[box_around(pixels[..., 3])].copy()
+    return Cutout(Region(-chip.shape[1] // 2, -len(chip) // 2, chip), part.length, FOREIGN, part.photo_angle)

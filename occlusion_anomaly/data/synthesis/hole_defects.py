@@ -3,10 +3,10 @@
 import cv2
 import numpy as np
 
+from ...structures.morphology import nearest_colours
 from ...structures.parts import Reason
 from ...structures.regions import distance_to, opaque
 from ..extraction.cutouts import remapped
-from ..extraction.foreground import nearest_colours
 from ..extraction.holes import MIN_HOLE, roundness, without_holes
 from .defect_canvas import Damaged, DefectCanvas, Kind, coordinates
 from .sampling import either_sign, pick

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,8 +13,9 @@ from ...errors import InputError
 from ...structures import poses
 from ...structures.poses import Pose
 from ...structures.regions import Region, opaque
-from ..extraction.cutouts import FOREIGN, Cutout
+from ..extraction.cutouts import FOREIGN, Cutout, without_rim
 from ..targets import Layer
+from .arrangement import pile_centres, slid_clear
 from .backgrounds import background_colour
 from .defects import add_defect
 from .foreign import foreign_object
@@ -95,6 +97,8 @@ class RandomPaste(T.Augmentation):
         foreign_share: float = 0.0,
         reflection_share: float = 0.0,
         blemish_share: float = 0.0,
+        contact_share: float = 0.0,
+        trim_share: float = 0.0,
     ) -> None:
         """Without ``rotation``, a part keeps the angle that it had in its photo."""
         super().__init__()
@@ -102,6 +106,7 @@ class RandomPaste(T.Augmentation):
             raise InputError(f"the paste count must be (fewest, most), not {count}")
         self.draw_cutout, self.count, self.rotation = draw_cutout, count, rotation
         self.foreign_share, self.reflection_share, self.blemish_share = foreign_share, reflection_share, blemish_share
+        self.contact_share, self.trim_share = contact_share, trim_share
         self.shading, self.shadow, self.tilt, self.damage_share = shading, shadow, tilt, damage_share
 
     @classmethod
@@ -117,11 +122,13 @@ class RandomPaste(T.Augmentation):
             "foreign_share": node.FOREIGN,
             "reflection_share": node.REFLECTIONS,
             "blemish_share": node.BLEMISHES,
+            "contact_share": node.CONTACT,
         }
 
     def ordinary(self) -> "RandomPaste":
         """The same piles, of good parts only and without the flaws that are there to harden the model."""
         light = {"shading": self.shading, "shadow": self.shadow, "tilt": self.tilt}
+        light |= {"contact_share": self.contact_share, "trim_share": self.trim_share}
         return RandomPaste(draw_cutout=self.draw_cutout, count=self.count, rotation=self.rotation, **light)
 
     def get_transform(self, image: np.ndarray, boxes: np.ndarray | None = None) -> Paste:
@@ -133,25 +140,45 @@ class RandomPaste(T.Augmentation):
         # Each image has its own light, from flat and shadowless to harsh.
         shading, shadow, tilt = np.random.rand(3) * (self.shading, self.shadow, self.tilt)
         slant = np.random.standard_normal(2) * 0.5
-        drops = list(zip(cutouts, _pile(cutouts, image.shape[1::-1], boxes), strict=True))
+        side_by_side = np.random.rand() < self.contact_share
+        # Parts of one material that touch may show no line between them. Their shapes alone then tell them apart.
+        seamless = np.random.rand() < self.contact_share * (2 if side_by_side else 0.5)
+        if seamless:
+            shading, shadow = 0.3 * shading, 0.3 * shadow
+            cutouts = [_in_tone_of(without_rim(each, np.random.uniform(1.9, 3.5)), cutouts[0]) for each in cutouts]
+        elif self.trim_share:
+            cutouts = [without_rim(each) if np.random.rand() < self.trim_share else each for each in cutouts]
+        drops = list(zip(cutouts, pile_centres(cutouts, image.shape[1::-1], boxes), strict=True))
         for _ in range(pick((1, 2)) if np.random.rand() < self.foreign_share else 0):
             centre = np.random.uniform(0.1, 0.9, 2) * image.shape[1::-1]
             foreign = foreign_object(cutouts[0], background_colour(image))
             drops.insert(np.random.randint(len(drops) + 1), (foreign, centre))
-        layers, shadows = [], []
+        layers: list[Layer] = []
+        shadows = []
         for cutout, centre in drops:
             if np.random.rand() < self.blemish_share:
                 cutout = blemished(cutout)
             if cutout.category_id != FOREIGN and not cutout.defective and np.random.rand() < self.damage_share:
                 cutout = add_defect(cutout)
             angle = self.rotation.draw_angle() if self.rotation else cutout.photo_angle
-            layers.append(place(_relit(cutout, shading), centre, angle, tilt))
+            if side_by_side and layers:
+                layers.append(self._beside(layers, _relit(cutout, shading), angle, 0.5 * tilt))
+            else:
+                layers.append(place(_relit(cutout, shading), centre, angle, tilt))
             blurs = np.random.uniform(0.7, 2.5), max(1.0, log_uniform(0.012, 0.06) * cutout.length)
             darkness = np.minimum(1, shadow * np.random.uniform((0, 0.2), (0.6, 0.9)))
             shadows.append([Shadow(d, b, tuple(slant * b)) for d, b in zip(darkness, blurs, strict=True) if d > 0.03])
-            if np.random.rand() < self.reflection_share:
+            if np.random.rand() < self.reflection_share and not seamless:
                 shadows[-1].append(_reflection(cutout.length))
         return Paste(layers, shadows)
+
+    def _beside(self, layers: Sequence[Layer], cutout: Cutout, angle: float, tilt: float) -> Layer:
+        """Against one of the first ``layers``, and often parallel to it, as long parts settle."""
+        neighbour, heading = pick(layers[: 2 + len(layers) // 2]).pose, np.random.uniform(0, 360)
+        if self.rotation and np.random.rand() < 0.5:
+            angle = neighbour.angle + pick((0, 180)) + np.random.normal(0, 10)
+            heading = neighbour.angle + pick((90, 270)) + np.random.normal(0, 35)
+        return slid_clear(place(cutout, neighbour[:2], angle, tilt), layers, heading)
 
     input_args = ("image", "boxes")
 
@@ -163,24 +190,14 @@ def _reflection(length: float) -> Shadow:
     return Shadow(np.random.uniform(0.35, 0.8), blur, (reach * np.cos(angle), reach * np.sin(angle)))
 
 
-def _pile(cutouts: Sequence[Cutout], size: Sequence[int], boxes: np.ndarray | None) -> np.ndarray:
-    """(N, 2) centres. The spread follows the parts' area, so thin and plump parts cover each other about equally."""
-    extent = np.array(size, float)
-    girth = np.sqrt(np.mean([np.count_nonzero(opaque(cutout.region.pixels)) for cutout in cutouts]))
-    spread = np.random.uniform(0.13, 0.42) * girth * np.sqrt(len(cutouts))
-    if boxes is not None and len(boxes):
-        middle = np.reshape(boxes[np.random.randint(len(boxes))], (2, 2)).mean(0)
-    else:
-        middle = extent * (0.5 + np.random.uniform(-1, 1, 2) * (0.5 if np.random.rand() < 0.15 else 0.1))
-    centres: list[np.ndarray] = []
-    for _ in cutouts:
-        for _attempt in range(20):
-            centre = middle + np.random.standard_normal(2) * spread
-            inside = (centre > 0).all() and (centre < extent).all()
-            if inside and all(np.linalg.norm(centre - other) > 0.6 * girth**2 / cutouts[0].length for other in centres):
-                break
-        centres.append(centre)
-    return np.array(centres)
+def _in_tone_of(cutout: Cutout, model: Cutout) -> Cutout:
+    if cutout.category_id != model.category_id:
+        return cutout
+    own, wanted = (
+        np.add(cv2.mean(e.region.pixels, e.region.opaque().pixels.view(np.uint8))[:3], 1) for e in (cutout, model)
+    )
+    gains: Any = (*wanted / own, 1)
+    return replace(cutout, region=replace(cutout.region, pixels=cv2.multiply(cutout.region.pixels, gains)))
 
 
 def _relit(cutout: Cutout, strength: float) -> Cutout:
@@ -201,8 +218,9 @@ def place(cutout: Cutout, centre: Sequence[float], angle: float, tilt: float = 0
     ``tilt`` mimics a part that leans on others: it looks shorter, narrower, sheared and, if it is not flat, bowed.
     """
     pitch, roll, size, shear, bow = np.random.standard_normal(5) * tilt * (0.25, 0.4, 0.035, 0.05, 0.005)
+    size = (1 + size) * cutout.scale
     pitch, roll = np.clip((pitch, roll), -0.8, 0.8)
-    lean = np.array([[np.cos(pitch), shear, 0], [0, np.cos(roll), 0], [0, 0, 1]]) @ poses.scaling(1 + size, 1 + size)
+    lean = np.array([[np.cos(pitch), shear, 0], [0, np.cos(roll), 0], [0, 0, 1]]) @ poses.scaling(size, size)
     matrix = poses.translation(*centre) @ poses.rotation(angle) @ lean
     left, top, width, height = cutout.region.box
     slack = abs(bow) * cutout.length

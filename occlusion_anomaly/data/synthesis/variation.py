@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -16,28 +17,33 @@ MAX_VARIATION = 0.03
 MAX_COMPARED = 24
 
 
-def measure_variation(cutouts: Sequence[Cutout]) -> float:
-    """How far apart the outlines of two good parts lie, in lengths.
+class Variation(NamedTuple):
+    outline: float  #: how far apart the outlines of two good parts lie, in lengths
+    size: float  #: the standard deviation of the logarithm of their size
 
-    It is taken among the more alike pairs, so that a rigid part that can lie on either side still counts as rigid.
-    """
+
+def measure_variation(cutouts: Sequence[Cutout]) -> Variation:
+    """The outlines' is taken among the more alike pairs, so that a rigid part that lies on either side is rigid."""
     side = int(1.3 * cutouts[0].length)
     chosen = cutouts[:: len(cutouts) // MAX_COMPARED + 1]
     masks = [each.region.opaque().within((-side // 2, -side // 2, side, side)) for each in chosen]
     outlines = (cv2.findContours(each.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0] for each in masks)
     perimeter = np.median([sum(cv2.arcLength(line, True) for line in each) for each in outlines])
     apart = [int(np.sum(mask ^ other)) for index, mask in enumerate(masks) for other in masks[:index]]
-    return min(MAX_VARIATION, float(np.quantile(apart or [0], 0.25) / max(1, perimeter) / cutouts[0].length))
+    outline = float(np.quantile(apart or [0], 0.25) / max(1, perimeter) / cutouts[0].length)
+    return Variation(min(MAX_VARIATION, outline), float(np.std([np.log(mask.sum() + 1) / 2 for mask in masks])))
 
 
-def reshaped(cutout: Cutout, variation: float) -> Cutout:
-    """Another good part of a class with that `measure_variation`."""
-    if variation < RIGID:
+def reshaped(cutout: Cutout, variation: Variation) -> Cutout:
+    """Another good part of a class with that variation. The photos hold most of it in size already."""
+    if variation.size > RIGID:
+        cutout = replace(cutout, scale=float(np.exp(np.random.normal(0, min(0.04, variation.size / 2)))))
+    if variation.outline < RIGID:
         return cutout
     region = cutout.region
-    if variation > IRREGULAR and np.random.rand() < 0.5:
+    if variation.outline > IRREGULAR and np.random.rand() < 0.5:
         region = Region(region.x, -region.y - len(region.pixels), region.pixels[::-1].copy())
-    reach = np.random.uniform(0, variation * cutout.length)
+    reach = np.random.uniform(0, variation.outline * cutout.length)
     pad = int(3 * reach) + 1
     pixels = padded(region.pixels, pad)
     y, x = (each + reach * smooth_noise(each.shape, cutout.length / 2) for each in np.indices(pixels.shape[:2], "f4"))

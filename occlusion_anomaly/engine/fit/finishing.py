@@ -10,6 +10,8 @@ from msgspec import structs
 from tqdm import tqdm
 
 from ... import __version__
+from ...data.datasets.records import annotation_region, evenly, read_record_image
+from ...data.extraction.outlines import surroundings
 from ...data.library import PartLibrary
 from ...data.scene_mapper import SceneMapper, to_bgr
 from ...data.synthesis.paste import Paste, place
@@ -22,14 +24,18 @@ from ...inference.torch_backend import save_network
 from ...io import model_folder as layout
 from ...io.files import write_bytes
 from ...io.images import encode_jpeg, write_image
+from ...io.labels.dataset import Dataset
 from ...io.manifest import Calibration, Manifest
 from ...io.model_folder import CONTACT_SHEET, REFERENCES
 from ...modeling.detectors import OrientedDetector
 from ...postprocessing.predictor import Predictor
+from ...structures.boxes import OrientedBox
 from ...structures.matching import match
 from ...structures.regions import Region
+from ...structures.resizing import resize
 from ...visualization.fit_page import write_fit_page
 from ...visualization.pictures import contact_sheet
+from ...visualization.report import ImageCard
 from ..timed_trainer import TimedTrainer
 from ..visualize import draw_labels
 from .preparation import TrainingData
@@ -37,15 +43,14 @@ from .preparation import TrainingData
 logger = logging.getLogger(__name__)
 
 CHECK_SCENES = 20
-MAX_ON_SHEET = 400
-NOTHING_PASSES = -1000.0  # a threshold
+MAX_ON_SHEET, MAX_LEFT_OUT = 400, 60
 
 
 def save_model(folder: Path, trainer: TimedTrainer, data: TrainingData, false_reject: float) -> Manifest:
     """The manifest's threshold is not calibrated yet."""
     save_network(folder, trainer.cfg, trainer.model)
     write_pictures(folder, data.library, trainer.cfg.OCCLUSION_ANOMALY.HEAD.CROP_SIZE)
-    return Manifest(
+    manifest = Manifest(
         categories=data.dataset.categories,
         postprocessing=trainer.model.postprocessing,
         calibration=Calibration(false_reject, "pasted scenes", len(data.held_out.specimens)),
@@ -53,14 +58,18 @@ def save_model(folder: Path, trainer: TimedTrainer, data: TrainingData, false_re
         sha256=layout.checksums(folder),
         trained_piles=data.pile_digests,
     )
+    return manifest if data.region is None else manifest.with_region(data.region)
 
 
 def write_pictures(folder: Path, library: PartLibrary, crop_size: Sequence[int]) -> None:
     """The contact sheet, and a good part of each class as the head sees it, one above the other."""
-    shown = library.specimens[:MAX_ON_SHEET]
-    cutouts = [specimen.cutouts[0].region.pixels for specimen in shown]
-    write_image(folder / CONTACT_SHEET, contact_sheet(cutouts, [Path(specimen.file_name).name for specimen in shown]))
-    good = {each.category_id: each.cutouts[0] for each in reversed(library.specimens) if not each.defective}
+    shown = evenly(library.specimens, MAX_ON_SHEET)
+    cutouts = [specimen.cutout.region.pixels for specimen in shown]
+    write_image(
+        folder / CONTACT_SHEET,
+        contact_sheet(cutouts, [Path(each.file_name).name + " (defective)" * each.defective for each in shown]),
+    )
+    good = {each.category_id: each.cutout for each in reversed(library.specimens) if not each.defective}
     background = np.full((crop_size[1], crop_size[0], 3), cv2.mean(library.backgrounds[0])[:3], np.uint8)
     layers = [place(good[index], (crop_size[0] / 2, crop_size[1] / 2), 0) for index in sorted(good)]
     write_image(folder / REFERENCES, np.vstack([Paste([layer], [[]]).apply_image(background) for layer in layers]))
@@ -96,16 +105,16 @@ def set_threshold(
     count = min(300, max(20, trainer.iter // 5))
     scores, visible = _good_parts_in_scenes(inspector.predictor, scenes, count, progress).T
     if not len(scores):
-        calibration = structs.replace(manifest.calibration, parts=0)
-        return structs.replace(manifest.with_rule(threshold=NOTHING_PASSES), calibration=calibration)
+        cause = f"after {trainer.iter} steps the model finds none of the held-out parts, so it is not saved"
+        raise InputError(f"{cause}; give `fit` more time")
     manifest = manifest.with_rule(occlusion_correction=occlusion_correction(scores, visible))
     corrected = list(map(manifest.postprocessing.rule.corrected_for_occlusion, scores, visible))
     manifest = manifest.with_rule(threshold=conformal_quantile(corrected, rate))
-    if not data.calibration_piles:
+    if not data.calibration_scenes:
         return manifest
     inspector.use(manifest)
     try:
-        return calibrate_on_piles(inspector, data.calibration_piles, rate, progress)
+        return calibrate_on_piles(inspector, data.calibration_scenes, rate, progress)
     except InputError as error:  # piles that are of no use must not cost the trained model
         logger.warning("%s. The threshold comes from pasted scenes instead.", error)
         return manifest
@@ -138,5 +147,17 @@ def write_record(folder: Path, manifest: Manifest, trainer: TimedTrainer, data: 
     }
     manifest, scenes = structs.replace(manifest, training=record), SceneMapper(trainer.cfg, data.training)
     samples = [draw_labels(scenes({}), scenes.image_format, manifest.categories) for _ in range(8)]
-    write_fit_page(folder, manifest, samples, trainer.losses)
+    write_fit_page(folder, manifest, samples, trainer.losses, _left_out_objects(data.dataset))
     layout.write_manifest(folder, manifest)
+
+
+def _left_out_objects(dataset: Dataset) -> list[ImageCard]:
+    refused = [(record, each) for record in dataset.records for each in record["annotations"] if each.get("left_out")]
+    cards = []
+    for record, annotation in evenly(refused, MAX_LEFT_OUT):
+        box = OrientedBox.of_mask(annotation_region(record, annotation))
+        pixels = surroundings(read_record_image(record), box).pixels
+        picture = encode_jpeg(resize(pixels, min(1, 240 / max(pixels.shape))))
+        name = f"{Path(record['file_name']).name}, at x {box.x:.0f}, y {box.y:.0f}"
+        cards.append(ImageCard(name, [annotation["left_out"]], picture))
+    return cards

@@ -15,10 +15,13 @@ import torch
 from detectron2.config import CfgNode
 
 from ...config import DEFAULT_CONFIG, config_file, dump_config, load_config
-from ...deploy.export import check_precision
+from ...data.datasets.catalog import build_segmenter
+from ...data.extraction.harvest import MAX_CUTOUTS, Harvester
+from ...deploy.export import check_export_packages, check_precision
 from ...errors import InputError
 from ...inference.calibration import DEFAULT_FALSE_REJECT, check_false_reject
 from ...io import model_folder as layout
+from ...io.images import read_region
 from ...modeling.devices import on_available_device
 from ...modeling.weights import TIMM_PREFIX
 from ...visualization.fit_page import describe_threshold
@@ -30,7 +33,7 @@ from .training import train
 
 logger = logging.getLogger(__name__)
 DEFAULT_MINUTES = 14.0
-FINISHING_SECONDS = 35
+FINISHING_STEPS = 110  # exporting and calibrating take about as long as these, on any machine
 
 
 def fit(
@@ -38,6 +41,8 @@ def fit(
     out: str | PathLike[str],
     *,
     piles: str | PathLike[str] | None = None,
+    unsorted: bool = False,
+    region: str | PathLike[str] | None = None,
     minutes: float = DEFAULT_MINUTES,
     false_reject: float = DEFAULT_FALSE_REJECT,
     seed: int = 0,
@@ -45,6 +50,7 @@ def fit(
     overwrite: bool = False,
     resume: bool = False,
     weights: str | PathLike[str] | None = None,
+    segmenter: str | PathLike[str] | None = None,
     precision: str = "auto",
     device: str | None = None,
     config: str | PathLike[str] | None = None,
@@ -54,14 +60,17 @@ def fit(
     """Train a model on good parts and save it in the folder ``out``, which is returned.
 
     Args:
-        good: a folder of photos with one good part each (one subfolder per part type), or labels.
+        good: photos with one or many good parts each (one subfolder per part type), or labels: outlines or boxes.
         piles: a folder of unlabelled piles of good parts. Half are trained on, and half set the threshold.
-        minutes: about the most that the whole call takes. Training gets at least half of it.
+        unsorted: the photos show defective parts too. Only the main group of alike parts is learned.
+        region: a mask image of the line's frames, white where parts are inspected.
+        minutes: about the most that the whole call takes.
         false_reject: the share of good parts that may be called defective.
         steps: train for this many steps, however long they take.
         overwrite: replace a model that is already in ``out``.
         resume: go on from the checkpoint of a call with the same arguments that was cut off.
         weights: timm's ResNet-18 as a ``.safetensors`` file or its folder, for a machine without a network.
+        segmenter: a folder with SAM 2.1 tiny, likewise; or "none", to cut parts out by colour alone.
         precision: of the ONNX graphs: "int8", "float", or "auto" for int8 where the verdicts survive it.
         config: a Detectron2 config in place of the default one, with ``KEY VALUE`` ``overrides``.
     """
@@ -69,11 +78,19 @@ def fit(
     _check_arguments(minutes, false_reject, seed, steps, precision)
     layout.check_target(target, overwrite)
     cfg = _training_config(config, overrides, weights, seed, device)
+    if segmenter:
+        cfg.OCCLUSION_ANOMALY.SCENES.SEGMENTER = "" if segmenter == "none" else str(Path(segmenter).resolve())
+    inside = read_region(Path(region)) if region else None
+    harvester = Harvester(build_segmenter(cfg), unsorted, inside, MAX_CUTOUTS, progress)
+    check_export_packages(precision)
     with _seeded(seed):
-        data = load_training_data(Path(good), Path(piles) if piles else None, cfg, progress)
-        seconds = max(minutes * 60 - FINISHING_SECONDS - (time.monotonic() - start), minutes * 30)
+        data = load_training_data(Path(good), Path(piles) if piles else None, cfg, harvester)
+        del harvester  # and with it the segmenter's weights
+        seconds = max(minutes * 60 - (time.monotonic() - start), minutes * 30)
         checkpoint = FitCheckpoint(target, [dump_config(cfg), data.fingerprint, minutes, steps])
-        trainer = train(cfg, data, Budget(math.inf if steps else seconds, steps), checkpoint, resume, progress)
+        trainer = train(
+            cfg, data, Budget(math.inf if steps else seconds, steps, FINISHING_STEPS), checkpoint, resume, progress
+        )
         with layout.new_model_folder(target, overwrite) as folder:
             np.random.seed(seed)
             manifest = save_model(folder, trainer, data, false_reject)
@@ -81,7 +98,7 @@ def fit(
             manifest = set_threshold(folder, manifest, trainer, data, progress)
             write_record(folder, manifest, trainer, data, (time.monotonic() - start) / 60)
     checkpoint.path.unlink()
-    logger.log(logging.INFO if manifest.calibration.parts else logging.WARNING, describe_threshold(manifest))
+    logger.info(describe_threshold(manifest))
     logger.info("Saved the model in %s after %d steps. See %s.", out, trainer.iter, target / layout.FIT_PAGE)
     return target
 

@@ -2,16 +2,13 @@
 
 import math
 import time
-from collections.abc import Iterator
 
-import numpy as np
 from detectron2.config import CfgNode
 from tqdm import tqdm
 
 from ...data.pseudo_labels import PseudoLabel, PseudoLabelMapper, pseudo_labels
 from ...data.scene_mapper import SceneMapper
 from ...inference.torch_backend import as_predictor
-from ...io.images import read_image
 from ..timed_trainer import Budget, TimedTrainer
 from .checkpoint import FitCheckpoint
 from .preparation import TrainingData
@@ -26,11 +23,8 @@ def train(
     scenes = SceneMapper(cfg, data.training)
     trainer = TimedTrainer(cfg, scenes, budget)
 
-    def piles() -> Iterator[np.ndarray]:
-        return (read_image(path, data.image_quality.white_level) for path in data.training_piles)
-
     def with_piles(labels: list[list[PseudoLabel]]) -> PseudoLabelMapper:
-        pairs = zip(piles(), labels, strict=True)
+        pairs = zip(map(data.read, data.training_scenes), labels, strict=True)
         return PseudoLabelMapper(scenes, pairs, data.library.scale, cfg.OCCLUSION_ANOMALY.SCENES.REAL)
 
     if not resume:
@@ -44,9 +38,12 @@ def train(
         None, "Training", 1, initial=trainer.progress, bar_format=bar_format, smoothing=0, disable=not progress
     ) as bar:
         for done in trainer.take_steps():
-            if done >= PILES_FROM and data.training_piles and not labels:
+            if done >= PILES_FROM and data.training_scenes and not labels:
                 predictor = as_predictor(trainer.cfg, trainer.model.eval())
-                labels = [pseudo_labels(predictor(image)) for image in piles()]
+                labels = [
+                    pseudo_labels(scene.good_parts(predictor(data.read(scene), inside=data.region)))
+                    for scene in data.training_scenes
+                ]
                 trainer.model.train()
                 trainer.mapper = with_piles(labels)
             if done >= 1 or time.monotonic() - saved > CHECKPOINT_SECONDS:
