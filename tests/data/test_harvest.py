@@ -201,3 +201,11 @@ def test_folders_that_leave_doubt_are_refused(tmp_path, folders, given, cause):
 def test_a_folder_without_photos_is_refused(tmp_path):
     with pytest.raises(InputError, match="no photos"):
         load_by_colour(tmp_path)
+
+
+def test_a_part_that_nobody_moved_between_photos_is_no_fixture(tmp_path):
+    unmoved = key_mask(20, PLACES[0], SIZE)
+    keys = [[unmoved, *scattered([place])] for place in PLACES[5:11]]
+    write(tmp_path, {index: photo(np.any(own, axis=0), seed=index) for index, own in enumerate(keys)})
+    for record, own in zip(load_by_colour(tmp_path).records, keys, strict=True):
+        assert_same_masks(cut_outs(record), own)

@@ -19,7 +19,7 @@ from ...io.labels.dataset import Dataset, Split
 from ...structures.boxes import OrientedBox
 from ...structures.regions import Region, joined_masks
 from ..datasets.records import Record, annotation_region, evenly, is_cut, objects, read_record_image, whole_parts
-from .agreement import SORTED, UNSORTED, Tolerance, agree, main_group, size_measures
+from .agreement import SORTED, UNSORTED, Group, agree, main_group, size_measures
 from .holes import without_false_holes
 from .objects import MAX_FRAMES, MIN_FRAMES, FoundObject, StaticScene, at_working_size, find_objects, static_scene
 from .outlines import outline_candidates, surroundings
@@ -29,7 +29,10 @@ MAX_CUTOUTS = 120  # per class, where the caller limits them; more add little, a
 SPECK = 0.03  # of a part's area
 MAX_COLOUR_DISTANCE = 20  # in Lab units, between the parts and one that the frame cuts
 MIN_AGREEING = 0.5  # of the objects that are no larger than a part, unless they are unsorted
-SUPPLY = "photograph at least 5 good parts that lie clear of each other on a plain background, or draw boxes on some"
+SUPPLY = (
+    "photograph at least 5 good parts that lie clear of each other on a plain background, "
+    "or give labels: boxes, or outlines if the segmenter fails on those"
+)
 
 
 @dataclass
@@ -45,6 +48,9 @@ class _Object:
         rle = mask.rle(self.record["width"], self.record["height"])
         self.annotation.pop("box", None)
         self.annotation.update(segmentation=rle, bbox=list(mask.box), bbox_mode=1, area=mask.area, **keys)
+
+    def forget(self) -> None:
+        self.record["annotations"] = [each for each in self.record["annotations"] if each is not self.annotation]
 
     def leave(self, good: bool, cause: str | None = None) -> None:
         self.set_mask(self.rough, iscrowd=1, good=good, left_out=cause)
@@ -73,8 +79,11 @@ class Harvester:
             own = [(record, each) for record, each in found if record["unlabelled"]["category_id"] == category_id]
             self._from_unlabelled(own, name, split)
             if split == "train":
-                self._from_boxes(records, category_id)
-                self._check_outlines(records, category_id)
+                showing = [r for r in records if any(each["category_id"] == category_id for each in r["annotations"])]
+                self._from_boxes(
+                    [r for r in showing if any("box" in each for each in r["annotations"])], category_id, name
+                )
+                self._check_outlines(showing, category_id)
         for record in records:
             causes = [each["left_out"] for each in record["annotations"] if each.get("left_out")]
             causes += ["no part found that lies wholly inside the frame"] * ("unlabelled" in record)
@@ -108,32 +117,39 @@ class Harvester:
         ]
 
     def _from_unlabelled(self, found: Sequence[tuple[Record, FoundObject]], name: str, split: Split) -> None:
-        whole = [each for record, each in found if not each.is_cut and not record["unlabelled"]["defective"]]
-        if split == "test" and not whole:
-            whole = [each for _, each in found if not each.is_cut]
-        if not whole:
+        moving = [(record, each) for record, each in found if not (each.is_cut or each.is_static)]
+        whole = [each for record, each in moving if not record["unlabelled"]["defective"]]
+        if not (whole := whole or [each for _, each in moving if split == "test"]):
             return
-        sizes, tolerance = size_measures(each.mask for each in whole), UNSORTED if self.unsorted else SORTED
+        sizes = size_measures(each.mask for each in whole)
         group = main_group(sizes, SORTED)
+        part_area = float(np.exp(group.centre[2]))
         typical = [each for each, held in zip(whole, group.holds(sizes), strict=True) if held] or whole
         area, colour = np.median([each.area for each in typical]), np.median([each.colour for each in typical], axis=0)
-        good: list[_Object] = []
-        defective: list[_Object] = []
+        kinds: tuple[list[_Object], list[_Object]] = [], []  # good, defective
+        static = []
         for record, each in found:
-            is_machine = each.is_cut and np.linalg.norm(each.colour - colour) > MAX_COLOUR_DISTANCE
-            if each.area >= SPECK * area and not is_machine:
+            # What stays in place or leaves the frame is the machine, unless it is like the parts.
+            alike = np.linalg.norm(each.colour - colour) <= MAX_COLOUR_DISTANCE
+            alike &= not each.is_static or (not each.is_cut and group.holds(size_measures([each.mask]))[0])
+            if each.area >= SPECK * area and (alike or not (each.is_cut or each.is_static)):
                 record["annotations"].append(annotation := dict(record["unlabelled"]))
                 own = _Object(record, annotation, each.mask, _padded(OrientedBox.of_mask(each.mask)), not each.is_cut)
-                (defective if annotation["defective"] else good).append(own)
                 own.leave(good=each.is_cut and not self.unsorted and not annotation["defective"])
-
+                kinds[annotation["defective"]].append(own)
+                static += [own] * each.is_static
         if split == "test":
-            for kind in (good, defective):
-                self._as_labelled(kind, float(np.exp(group.centre[2])))
-            return
+            self._as_labelled(kinds[0], part_area)
+        else:
+            self._good_parts([each for each in kinds[0] if each.is_clear], group, name)
+        self._as_labelled(kinds[1], part_area)
+        for own in static:
+            if own.annotation["left_out"]:  # only its size and colour were a part's
+                own.forget()
 
+    def _good_parts(self, clear: Sequence[_Object], group: Group, name: str) -> None:
+        """``group`` has the usual size of their rough masks."""
         # A rough mask may hold a shadow, so where the segmenter has time for all, it gets those of an odd size too.
-        clear = [each for each in good if each.is_clear]
         sizes = size_measures(each.rough for each in clear)
         many = self.max_cutouts is not None and len(clear) > self.max_cutouts
         likely = group.holds(sizes) | ((abs(sizes - group.centre)[:, 0] < 0.6) & (not many))
@@ -141,17 +157,13 @@ class Harvester:
         for each, held, size in zip(clear, likely, sizes, strict=True):
             is_parts = held or size[2] > group.centre[2]
             each.leave(good=is_parts and not self.unsorted, cause=None if held else group.cause(size))
-        one_shape = self._cut_out(chosen, tolerance, group.centre[2])
+        self._cut_out(chosen, name, group.centre[2])
 
         kept = sum(not each.annotation["iscrowd"] for each in chosen) / max(1, len(chosen)) * likely.sum()
         share = kept / max(1, likely.sum() + np.sum(~likely & (sizes[:, 2] < group.centre[2])))
-        if not one_shape:
-            cause = f"the objects found of {name!r} differ too much in shape, as piles or pieces of a machine do"
-            raise InputError(f"{cause}; {SUPPLY}")
         if share < MIN_AGREEING and not self.unsorted:
             cause = f"only {share:.0%} of the objects found of {name!r} are alike"
             raise InputError(f"{cause}; pass --unsorted if the photos show defective parts too, or else {SUPPLY}")
-        self._as_labelled(defective, float(np.exp(group.centre[2])))
 
     def _as_labelled(self, found: Sequence[_Object], part_area: float) -> None:
         """Take objects without comparing them. A photo's pieces are one part if they add up to no more."""
@@ -162,11 +174,11 @@ class Harvester:
                 first.rough = joined_masks([each.rough for each in own])
                 first.box, own = _padded(OrientedBox.of_mask(first.rough)), [first]
                 for other in others:
-                    other.record["annotations"].remove(other.annotation)
+                    other.forget()
             examples += [each for each in own if 0.1 * part_area < each.rough.area < 1.6 * part_area]
         self._take_as_they_are(evenly(examples, self.max_cutouts))
 
-    def _from_boxes(self, records: Sequence[Record], category_id: int) -> None:
+    def _from_boxes(self, records: Sequence[Record], category_id: int, name: str) -> None:
         boxed = []
         for record in records:
             rough = [(each, annotation_region(record, each)) for each in record["annotations"]]
@@ -182,7 +194,7 @@ class Harvester:
             each.leave(good=not each.annotation["defective"] and not self.unsorted)
         clear = [each for each in boxed if each.is_clear and each.annotation.get("visible_fraction", 1) >= 0.98]
         good = evenly([each for each in clear if not each.annotation["defective"]], self.max_cutouts)
-        self._cut_out(good, UNSORTED if self.unsorted else SORTED, -np.inf)
+        self._cut_out(good, name, -np.inf)
         self._take_as_they_are(evenly([each for each in clear if each.annotation["defective"]], self.max_cutouts))
 
     def _check_outlines(self, records: Sequence[Record], category_id: int) -> None:
@@ -211,26 +223,30 @@ class Harvester:
         counted = tqdm(found, "Cutting out", unit="part", disable=not (self.progress and found))
         for each, (pixels, _), extent in zip(counted, prompts, extents, strict=True):
             for mask in outline_candidates(pixels, each.rough, extent):
-                each.candidates.append(
-                    Region(mask.x, mask.y, np.dstack([pixels.within(mask.box), mask.pixels * np.uint8(255)]))
-                )
+                bgra = np.dstack([pixels.within(mask.box), mask.pixels * np.uint8(255)])
+                each.candidates.append(replace(mask, pixels=bgra))
             if not each.candidates:
                 each.leave(False, "its outline cannot be told from the background")
         return [each for each in found if each.candidates]
 
     def _take_as_they_are(self, found: Sequence[_Object]) -> None:
-        for each in self._segment(found):
-            whole = {"visible_fraction": 1.0} if each.is_clear else {}
-            each.set_mask(each.candidates[0].opaque(), iscrowd=0, good=True, left_out=None, **whole)
+        for start in range(0, len(found), MAX_CUTOUTS):  # bounds memory
+            for each in self._segment(found[start : start + MAX_CUTOUTS]):
+                whole = {"visible_fraction": 1.0} if each.is_clear else {}
+                each.set_mask(each.candidates[0].opaque(), iscrowd=0, good=True, left_out=None, **whole)
+                each.candidates.clear()
 
-    def _cut_out(self, found: Sequence[_Object], tolerance: Tolerance, log_area: float) -> bool:
-        """Accept those that agree, and say if they are of one shape. An odd one above ``log_area`` is several."""
+    def _cut_out(self, found: Sequence[_Object], name: str, log_area: float) -> None:
+        """Accept those that agree. An odd one that is well above ``log_area`` is several good parts."""
         if not (found := self._segment(found)):
-            return True
+            return
         mended = without_false_holes([each.candidates[0].opaque() for each in found])
         for each, mask in zip(found, mended, strict=True):
             each.candidates[0].pixels[..., 3] = mask.pixels * np.uint8(255)
-        chosen, causes, one_shape = agree([each.candidates for each in found], tolerance)
+        chosen, causes, one_shape = agree([each.candidates for each in found], UNSORTED if self.unsorted else SORTED)
+        if not one_shape:
+            cause = f"the objects found of {name!r} differ too much in shape, as piles or pieces of a machine do"
+            raise InputError(f"{cause}; {SUPPLY}")
         for each, index, cause in zip(found, chosen, causes, strict=True):
             if cause:
                 each.leave(not self.unsorted and np.log(each.rough.area) > log_area + 0.3, cause)
@@ -238,7 +254,6 @@ class Harvester:
                 each.set_mask(
                     each.candidates[index].opaque(), iscrowd=0, good=True, left_out=None, visible_fraction=1.0
                 )
-        return one_shape
 
 
 def _padded(box: OrientedBox) -> OrientedBox:

@@ -25,6 +25,7 @@ class FoundObject(NamedTuple):
     area: float  #: of what surely belongs to it
     colour: np.ndarray  #: its mean, in Lab
     is_cut: bool  #: by the frame, or by the edge of the region of interest
+    is_static: bool = False  #: it is the same in most photos, as a fixture is
 
 
 class StaticScene(NamedTuple):
@@ -49,7 +50,7 @@ def static_scene(photos: Sequence[np.ndarray]) -> StaticScene | None:
 
 
 def find_objects(image: np.ndarray, static: StaticScene | None, inside: np.ndarray | None = None) -> list[FoundObject]:
-    """All but fixtures and specks. ``inside`` is the photo's region of interest, if it has one."""
+    """All but specks. ``inside`` is the photo's region of interest, if it has one."""
     small = at_working_size(image)
     lab, colour, size = to_lab(small), find_foreground(small), small.shape[1::-1]
     sure, joined = colour.mask, colour.with_edges
@@ -76,7 +77,8 @@ def find_objects(image: np.ndarray, static: StaticScene | None, inside: np.ndarr
         return found
     # A part may be laid in the same place for every photo. It still changes more between them than a fixture does.
     most = changes[int(np.argmax(np.multiply(changes, [each.area for each in found])))]
-    return [each for each, own in zip(found, changes, strict=True) if own >= min(MIN_CHANGE / 2, most / 2)]
+    limit = min(MIN_CHANGE, most) / 2
+    return [each._replace(is_static=bool(own < limit)) for each, own in zip(found, changes, strict=True)]
 
 
 def _is_cut(piece: Region, inside: np.ndarray) -> bool:

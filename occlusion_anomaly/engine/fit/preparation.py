@@ -1,5 +1,6 @@
 """The first stage of `fit`: cut the parts out, and divide the data between training and calibration."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +31,8 @@ from ...io.model_folder import file_digest
 from ...postprocessing.pipeline import check_network_size
 from ...postprocessing.region_of_interest import blanked_outside
 from ...structures.regions import Region, union
+
+logger = logging.getLogger(__name__)
 
 MIN_PARTS = 5  # per class
 HELD_OUT = 0.2  # share of the good parts kept from training, for the threshold
@@ -122,6 +125,10 @@ def prepare(good: Path, cfg: CfgNode, harvester: Harvester | None = None) -> tup
     require([sum(label["category_id"] == index for label in labels) for index in range(len(dataset.categories))])
     library = build_library(dataset.records, dataset.categories, cfg)
     require(library.good_counts)
+    counts = ", ".join(
+        f"{count} good {name!r}" for name, count in zip(dataset.categories, library.good_counts, strict=True)
+    )
+    logger.info("Cut out %s, and %d defective examples.", counts, sum(each.defective for each in library.specimens))
     library.write_measures(cfg)
     cfg.OCCLUSION_ANOMALY.CLASS_NAMES = dataset.categories
     return dataset, library
