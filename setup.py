@@ -10,7 +10,7 @@ HERE = Path(__file__).parent
 setup(
     name="occlusion-anomaly",
     version=re.findall(r'__version__ = "(.+)"', (HERE / "occlusion_anomaly/__init__.py").read_text("utf-8"))[0],
-    description="Find every part in a pile and call it good, defective or hidden: a Detectron2 plugin",
+    description="Find every part in a pile and call it good, defective, hidden or unsure: a Detectron2 plugin",
     long_description=(HERE / "README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",

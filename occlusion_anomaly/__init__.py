@@ -1,4 +1,4 @@
-"""Find every part in a pile and call it good, defective or hidden, from photos of good parts alone."""
+"""Find every part in a pile and call it good, defective, hidden or unsure, from photos of good parts alone."""
 
 from typing import TYPE_CHECKING
 

@@ -92,7 +92,7 @@ def _positive(text: str) -> int:
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="occlusion-anomaly", description="Find every part in a pile and call it good, defective or hidden."
+        prog="occlusion-anomaly", description="Find every part in a pile and call it good, defective, hidden or unsure."
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -114,6 +114,7 @@ def build_parser() -> argparse.ArgumentParser:
         "help": "of the ONNX graphs; auto is int8 if verdicts survive it",
     }
     region = {"type": Path, "metavar": "MASK_IMAGE", "help": "white where parts are inspected; saved with the model"}
+    visible_help = "the share of a part that must show for it to pass"
     rate_help = "the share of good parts that may be called defective"
     add = command("demo", _demo, "judge 12 piles of forks with the model that ships")
     add("--out", type=Path, default=Path("output/demo"), metavar="DIR", help="default: %(default)s")
@@ -126,6 +127,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--region", **region)
     add("--minutes", type=float, metavar="M", help="about the most time to take (default: 14)")
     add("--false-reject", type=float, metavar="R", help=f"{rate_help} (default: 0.02)")
+    add("--min-visible", type=float, metavar="V", help=f"{visible_help} (default: 0.85)")
     add("--seed", type=int, metavar="N", help="default: 0")
     add("--steps", type=_positive, metavar="N", help="train for N steps instead of --minutes")
     add("--overwrite", action="store_true", help="replace a model that is already in MODEL")
@@ -140,6 +142,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("model", type=Path, metavar="MODEL")
     add("piles", type=Path, metavar="GOOD_PILES", help=piles_help)
     add("--false-reject", type=float, metavar="R", help=f"{rate_help} (default: the model's)")
+    add("--min-visible", type=float, metavar="V", help=f"{visible_help} (default: the model's)")
     add("--region", **region)
 
     add = command("inspect", _inspect, "judge the parts in images or video")

@@ -119,6 +119,8 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.VERDICT = CfgNode()
     # A part whose anomaly score is above this is defective. Scores are log odds; `fit` calibrates the value.
     node.VERDICT.THRESHOLD = DEFAULTS.rule.threshold
+    # A part passes only if its score is at least this far below the threshold. In between it is unsure.
+    node.VERDICT.UNSURE_MARGIN = DEFAULTS.rule.unsure_margin
     # A part with no defect in sight is hidden, not good, when less than this share of it shows.
     node.VERDICT.MIN_VISIBLE = DEFAULTS.rule.min_visible
 

@@ -14,8 +14,9 @@ from ..data.extraction.harvest import Harvester
 from ..errors import InputError
 from ..evaluation.matching import compare
 from ..evaluation.metrics import Metrics, all_metrics, format_metric
-from ..inference.calibration import DEFAULT_FALSE_REJECT, conformal_quantile
+from ..inference.calibration import DEFAULT_FALSE_REJECT
 from ..inference.inspector import Inspector
+from ..inference.score_statistics import upper_limit
 from ..io.labels.load import load_labels
 from ..io.rle import decode_region
 from ..modeling.blocks import Normalise
@@ -49,7 +50,7 @@ class PartPatchCore:
                 crop = self._crop(image, mask)
                 self._run(self.model.train(), [crop, crop[::-1, ::-1]])  # a covered part's heavier end may be either
         self.model.subsample_embedding(CORESET)
-        self.threshold = conformal_quantile([self.score(*part) for part in parts[::5]], DEFAULT_FALSE_REJECT)
+        self.threshold = upper_limit([self.score(*part) for part in parts[::5]], DEFAULT_FALSE_REJECT)
 
     def _crop(self, image: np.ndarray, mask: Region) -> np.ndarray:
         pose = poses.pose_of_mask(mask.pixels)._replace(length=self.length)

@@ -16,7 +16,19 @@ from .matching import ImageOutcome, compare
 from .metrics import Metrics, all_metrics, format_metric
 from .plots import plot_anomaly, plot_localization
 
-HEADLINE = ("found", "mask_iou", "spurious", "recall", "false_reject", "precision", "good_passed", "auroc")
+HEADLINE = (
+    "escape",
+    "recall",
+    "false_reject",
+    "clear_passed",
+    "good_passed",
+    "found",
+    "mask_iou",
+    "spurious",
+    "phantom_good",
+    "precision",
+    "auroc",
+)
 MAX_MISTAKES = 12
 MISSED_RANK = 1.0  # as bad as a verdict that is wrong by this much anomaly score
 
@@ -43,7 +55,7 @@ def evaluate(run: Run, labels: Path) -> Metrics | None:
 
     if not run(list_sources(list(records)), [score]):
         return None
-    metrics: Metrics = all_metrics(outcomes) | {"not_scored": dataset.left_out}
+    metrics: Metrics = all_metrics(outcomes, dataset.categories) | {"not_scored": dataset.left_out}
     for name, cause in dataset.left_out.items():
         run.report.not_judged.add(0, ImageCard(name, [f"Not scored: {cause}"], None))
     write_json(run.out / "metrics.json", metrics)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from detectron2.data import MetadataCatalog
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.structures import Instances
 from detectron2.utils import comm
@@ -40,6 +41,7 @@ class _PartEvaluator(DatasetEvaluator):
     def __init__(self, dataset_name: str, output_dir: str | Path | None = None, on: Geometry = "segmentation") -> None:
         """Parts are matched at IoU 0.5 of their visible masks, or of their boxes with ``on="bbox"``."""
         self.records = {record["image_id"]: record for record in dataset_records([dataset_name])}
+        self.categories = MetadataCatalog.get(dataset_name).get("thing_classes", ())
         self.output_dir, self.on = output_dir, on
         self.reset()
 
@@ -99,7 +101,7 @@ class AnomalyEvaluator(_PartEvaluator):
         super().add(image_id, parts)
 
     def _metrics(self, images: Sequence[ImageOutcome]) -> Metrics:
-        return anomaly_metrics(images)
+        return anomaly_metrics(images, self.categories)
 
     def _plot(self, metrics: Metrics, images: Sequence[ImageOutcome], path: Path) -> None:
         plot_anomaly(metrics, images, path)

@@ -19,8 +19,9 @@ Geometry = Literal["segmentation", "bbox"]
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one labelled part that counts."""
+    """What became of one labelled part."""
 
+    category_id: int
     defective: bool
     defect: str | None
     visible_fraction: float | None
@@ -42,6 +43,7 @@ class Outcome:
 class ImageOutcome:
     labels: list[Outcome]
     spurious: list[str | None]  #: the verdicts of predictions that match no label
+    uncounted: Sequence[Outcome] = ()  #: too little of these shows, or of their defect, to ask for the right verdict
 
 
 def overlaps(first: Sequence[Any], second: Sequence[Any], crowd: bool = False) -> np.ndarray:
@@ -84,23 +86,28 @@ def compare(record: dict[str, Any], parts: Sequence[dict[str, Any]], on: Geometr
             iou["segmentation"][row] = iou["bbox"][row] if upright else _oriented_overlaps(label["box"], parts, size)
     pairs = match(iou[on], MATCH_IOU)
 
-    outcomes = []
+    outcomes: list[Outcome] = []
+    uncounted: list[Outcome] = []
     for row, label in enumerate(labels):
-        if not _counts(label):
-            continue
+        own = outcomes if _counts(label) else uncounted
         whole = decode_region(label.get("amodal_segmentation") or label["segmentation"], *size).pixels
-        about = (bool(label.get("defective")), label.get("defect"), label.get("visible_fraction"))
+        about = (
+            label.get("category_id", 0),
+            bool(label.get("defective")),
+            label.get("defect"),
+            label.get("visible_fraction"),
+        )
         place = (pose_of_mask(whole).angle % 180 if whole.any() else 0.0, float(iou["bbox"][row].max(initial=0)))
         if (column := pairs.get(row)) is None:
-            outcomes.append(Outcome(*about, *place))
+            own.append(Outcome(*about, *place))
             continue
         part, box_iou = parts[column], float(iou["bbox"][row, column])
         mask_iou = float(iou["segmentation"][row, column]) if "segmentation" in iou and "box" not in label else None
-        outcomes.append(
+        own.append(
             Outcome(
                 *about, *place, part.get("verdict"), part.get("anomaly_score"), part["score"], box_iou, mask_iou, column
             )
         )
     in_crowd = overlaps([part[on] for part in parts], [crowd[on] for crowd in crowds], crowd=True) >= MATCH_IOU
     extra = [part for column, part in enumerate(parts) if column not in pairs.values() and not in_crowd[column].any()]
-    return ImageOutcome(outcomes, [part.get("verdict") for part in extra])
+    return ImageOutcome(outcomes, [part.get("verdict") for part in extra], uncounted)

@@ -10,6 +10,7 @@ from ..structures.parts import VERDICTS
 from .matching import ImageOutcome, Outcome
 
 Metrics = dict[str, Any]
+CLEAR = 0.95  # the visible share from which a part is in full view
 ANGLE_BIN = 15
 VISIBLE_BINS = ((0.9, "90-100% visible"), (0.7, "70-90% visible"), (0.0, "50-70% visible"))
 _NEEDS = {
@@ -21,6 +22,9 @@ _NEEDS = {
     "mask_iou": "parts that were found with a mask",
     "recall": "defective parts among the labels",
     "false_reject": "good parts among the labels",
+    "escape": "defective parts among the labels",
+    "clear_passed": "good parts in full view among the labels",
+    "phantom_good": "labelled parts",
     "good_passed": "good parts among the labels",
     "precision": "good and defective parts among the labels, and a part called defective",
     "f1": "good and defective parts among the labels, and a part called defective",
@@ -85,9 +89,36 @@ def _recall(labels: Sequence[Outcome]) -> Metrics:
     return {"parts": len(labels), "recall": _mean(label.verdict == "defective" for label in labels)}
 
 
-def anomaly_metrics(images: Sequence[ImageOutcome]) -> Metrics:
+def _passing(counted: Sequence[Outcome], uncounted: Sequence[Outcome]) -> Metrics:
+    """An escape is any defective part that passes, whether its defect shows or not: the customer gets it either way."""
+    good = [label for label in counted if not label.defective]
+    clear = (label for label in good if label.visible_fraction is None or label.visible_fraction >= CLEAR)
+    return {
+        "escape": _mean(label.verdict == "good" for label in (*counted, *uncounted) if label.defective),
+        "clear_passed": _mean(label.verdict == "good" for label in clear),
+        "good_passed": _mean(label.verdict == "good" for label in good),
+    }
+
+
+def _by_class(counted: Sequence[Outcome], uncounted: Sequence[Outcome], categories: Sequence[str]) -> Metrics:
+    """Spurious parts are of no labelled class, so they count in none."""
+    result = {}
+    for index in sorted({label.category_id for label in (*counted, *uncounted)}):
+        own, others = ([label for label in each if label.category_id == index] for each in (counted, uncounted))
+        result[categories[index] if categories else str(index)] = {
+            "parts": len(own),
+            "found": _mean(label.found for label in own),
+            "recall": _mean(label.verdict == "defective" for label in own if label.defective),
+            "false_reject": _mean(label.verdict == "defective" for label in own if not label.defective),
+            **_passing(own, others),
+        }
+    return result
+
+
+def anomaly_metrics(images: Sequence[ImageOutcome], categories: Sequence[str] = ()) -> Metrics:
     """``precision`` is taken at equal counts of good and defective parts, as in the paper."""
     labels = [label for image in images for label in image.labels]
+    uncounted = [label for image in images for label in image.uncounted]
     good, bad = ([label for label in labels if label.defective == kind] for kind in (False, True))
     rows = {
         "good": Counter(label.verdict for label in good),
@@ -106,21 +137,23 @@ def anomaly_metrics(images: Sequence[ImageOutcome]) -> Metrics:
         "false_reject": false_reject,
         "precision": precision,
         "f1": None if precision is None else _ratio(2 * precision * recall, precision + recall) or 0.0,
-        "good_passed": _ratio(rows["good"]["good"], len(good)),
+        **_passing(labels, uncounted),
+        "phantom_good": _ratio(rows["spurious"]["good"], len(labels)),
         "auroc": _ratio(wins, len(good) * len(bad)),
     }
     by_defect = _grouped(bad, lambda label: str(label.defect or "unnamed"))
     return {
         **_explained(headline),
         "confusion": {truth: {key: row[key] for key in (*VERDICTS, "missed")} for truth, row in rows.items()},
+        "by_class": _by_class(labels, uncounted, categories),
         "recall_by_defect": {name: _recall(group) for name, group in by_defect.items()},
         "recall_by_occlusion": {name: _recall(group) for name, group in _grouped(bad, _occlusion).items()},
     }
 
 
-def all_metrics(images: Sequence[ImageOutcome]) -> Metrics:
+def all_metrics(images: Sequence[ImageOutcome], categories: Sequence[str] = ()) -> Metrics:
     """The content of metrics.json."""
-    location, anomaly = localization_metrics(images), anomaly_metrics(images)
+    location, anomaly = localization_metrics(images), anomaly_metrics(images, categories)
     return {**location, **anomaly, "undefined": {**location["undefined"], **anomaly["undefined"]}}
 
 

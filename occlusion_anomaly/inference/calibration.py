@@ -1,5 +1,6 @@
 """Set the threshold from good parts that training did not see. With an exported model this needs no torch."""
 
+import itertools
 import logging
 import math
 from collections.abc import Iterable, Sequence
@@ -13,17 +14,22 @@ from tqdm import tqdm
 
 from ..errors import FileError, InputError
 from ..io.images import list_files, read_region
+from ..io.labels.load import labels_in
+from ..io.labels.names import says_defective
 from ..io.manifest import Calibration, Manifest
 from ..io.model_folder import file_digest, write_manifest
+from ..io.rle import decode_region
+from ..postprocessing.config import DEFAULTS
 from ..structures.parts import Part
 from ..structures.regions import Region, joined_masks
 from ..visualization.fit_page import describe_threshold
 from .inspector import Inspector
+from .score_statistics import outlier_limit, upper_limit
 
 logger = logging.getLogger(__name__)
 DEFAULT_FALSE_REJECT = 0.02
+UNSURE_RATE = 0.05  # of the good parts that show well enough to pass
 MIN_PILE_PARTS = 10
-MAX_OCCLUSION_CORRECTION = 2.0
 
 
 def check_false_reject(rate: float) -> None:
@@ -31,24 +37,9 @@ def check_false_reject(rate: float) -> None:
         raise InputError(f"the false-reject rate is a share above 0 and at most 0.5, such as 0.02, not {rate}")
 
 
-def conformal_quantile(scores: Sequence[float], false_reject: float) -> float:
-    """The score that a further good part exceeds with a chance of at most ``false_reject``, if it is like these.
-
-    It is as likely to take any of the n + 1 ranks, so the threshold is the score of rank (n + 1)(1 - rate).
-    With too few scores for that rank it is the largest, which errs towards rejecting.
-    """
-    rank = math.ceil((len(scores) + 1) * (1 - false_reject) - 1e-9)
-    return float(np.sort(scores)[min(rank, len(scores)) - 1])
-
-
-def occlusion_correction(scores: np.ndarray, visible_fractions: np.ndarray) -> float:
-    """How fast the high scores of good parts rise with the share that is covered."""
-    if len(scores) < 60:
-        return 0.0
-    covered, clear = np.array_split(np.argsort(visible_fractions), 2)
-    rise = np.quantile(scores[covered], 0.9) - np.quantile(scores[clear], 0.9)
-    cover = max(0.05, visible_fractions[clear].mean() - visible_fractions[covered].mean())
-    return float(np.clip(rise / cover, 0, MAX_OCCLUSION_CORRECTION))
+def check_min_visible(share: float) -> None:
+    if not 0 < share <= 1:
+        raise InputError(f"the least visible share is above 0 and at most 1, such as 0.85, not {share}")
 
 
 class RealScene(NamedTuple):
@@ -70,26 +61,49 @@ class RealScene(NamedTuple):
         ]
 
 
-def list_piles(folder: Path) -> list[Path]:
-    paths = list_files(folder)
-    if not paths:
-        raise FileError(folder, "no photos in this folder")
-    return paths
+def list_piles(folder: Path) -> list[RealScene]:
+    """If the folder has labels, only the parts that they call good are used."""
+    if folder.is_dir() and (labelled := labels_in(folder, "train")):
+        scenes = []
+        for record in labelled.records:
+            good = (each["segmentation"] for each in record["annotations"] if not each["defective"])
+            areas = [decode_region(each, record["width"], record["height"]) for each in good]
+            scenes += [RealScene(Path(record["file_name"]), areas)] * bool(areas)
+    else:
+        paths = list_files(folder)
+        scenes = [RealScene(path) for path in paths if not says_defective(path.relative_to(folder).parent.parts)]
+    if not scenes:
+        raise FileError(folder, "no photos of good parts in this folder")
+    return scenes
+
+
+def with_limits(manifest: Manifest, scores: np.ndarray, visible: np.ndarray, calibration: Calibration) -> Manifest:
+    """Set the threshold and the unsure margin from the ``scores`` and ``visible`` fractions of good parts."""
+    threshold = upper_limit(scores, calibration.false_reject)
+    clear = scores[visible >= manifest.postprocessing.rule.min_visible]
+    passing = upper_limit(clear if len(clear) >= MIN_PILE_PARTS else scores, UNSURE_RATE)
+    manifest = manifest.with_rule(threshold=threshold, unsure_margin=max(0.0, threshold - passing))
+    return structs.replace(manifest, calibration=structs.replace(calibration, has_pass_limit=True))
 
 
 def calibrate_on_piles(
     inspector: Inspector, scenes: Sequence[RealScene], false_reject: float, progress: bool
 ) -> Manifest:
-    """The inspector's manifest with a new threshold."""
-    scores, manifest = [], inspector.manifest
+    """The inspector's manifest with new limits. Parts that score far above the others are named and left out."""
+    found, rule = [], inspector.manifest.postprocessing.rule
     for scene in tqdm(scenes, "Calibrating", unit="pile", disable=not progress):
         parts = scene.good_parts(inspector(scene.path).parts)
-        scores += [p.anomaly_score for p in parts if p.visible_fraction >= manifest.postprocessing.rule.min_visible]
-    if len(scores) < MIN_PILE_PARTS:
-        cause = f"only {len(scores)} parts were found in view here; {MIN_PILE_PARTS} are needed"
+        found += [(scene.path, part) for part in parts if part.visible_fraction >= rule.min_calibrated]
+    if len(found) < MIN_PILE_PARTS:
+        cause = f"only {len(found)} parts were found in view here; {MIN_PILE_PARTS} are needed"
         raise FileError(scene.path.parent, cause)
-    manifest = manifest.with_rule(threshold=conformal_quantile(scores, false_reject))
-    return structs.replace(manifest, calibration=Calibration(false_reject, "real piles", len(scores)))
+    scores, visible = np.array([(part.anomaly_score, part.visible_fraction) for _, part in found]).T
+    usual = scores <= outlier_limit(scores)
+    for path, part in itertools.compress(found, ~usual):
+        about = f"the part at x {part.centre[0]:.0f}, y {part.centre[1]:.0f} scores {part.anomaly_score:.1f}"
+        logger.warning("%s: %s, far above the others, and is left out; is it defective?", path, about)
+    calibration = Calibration(false_reject, "real piles", int(usual.sum()))
+    return with_limits(inspector.manifest, scores[usual], visible[usual], calibration)
 
 
 def calibrate(
@@ -97,6 +111,7 @@ def calibrate(
     piles: str | PathLike[str],
     *,
     false_reject: float | None = None,
+    min_visible: float | None = None,
     region: str | PathLike[str] | None = None,
     device: str | None = None,
     runtime: str | None = None,
@@ -104,20 +119,28 @@ def calibrate(
 ) -> float:
     """Set a saved model's threshold from unlabelled photos of piles of good parts. The default rate is the model's.
 
-    ``region`` is a mask image that replaces the model's region of interest.
+    ``region`` is a mask image that replaces the model's region of interest, and ``min_visible`` the
+    share of a part that must show for it to pass.
     Piles that `fit` trained on are passed over, since they would make the threshold too strict. Returns the threshold.
     """
     inspector = Inspector(model, device, runtime)
     rate = inspector.manifest.calibration.false_reject if false_reject is None else false_reject
     check_false_reject(rate)
-    paths = [path for path in list_piles(Path(piles)) if file_digest(path) not in inspector.manifest.trained_piles]
-    if not paths:
+    before = inspector.manifest.postprocessing.rule
+    if min_visible is None:  # a model from before the verdict "unsure" now gets the whole of the stricter rule
+        keeps = inspector.manifest.calibration.has_pass_limit
+        min_visible = before.min_visible if keeps else max(before.min_visible, DEFAULTS.rule.min_visible)
+    check_min_visible(min_visible)
+    inspector.use(inspector.manifest.with_rule(min_visible=min_visible))
+    trained = inspector.manifest.trained_piles
+    scenes = [scene for scene in list_piles(Path(piles)) if file_digest(scene.path) not in trained]
+    if not scenes:
         raise FileError(Path(piles), "the model was trained on all of these piles; photograph others")
     if region:
         inspector.region = read_region(Path(region))
-    manifest = calibrate_on_piles(inspector, list(map(RealScene, paths)), rate, progress)
+    manifest = calibrate_on_piles(inspector, scenes, rate, progress)
     if inspector.region is not None:
         manifest = manifest.with_region(inspector.region)
     write_manifest(inspector.folder, manifest)
-    logger.info(describe_threshold(manifest))
+    logger.info("%s The threshold was %.2f before.", describe_threshold(manifest), before.threshold)
     return manifest.postprocessing.rule.threshold

@@ -8,14 +8,21 @@ import numpy as np
 from msgspec import structs
 
 from ..errors import InputError
-from ..postprocessing.config import Count, Number, Positive, PostprocessingConfig, Probability, Settings, Share
+from ..postprocessing.config import (
+    Count,
+    NonNegative,
+    Number,
+    Positive,
+    PostprocessingConfig,
+    Probability,
+    Settings,
+    Share,
+)
 from ..postprocessing.proposal_decoder import ProposalDecoder
 from ..postprocessing.roi_cropper import RoiCropper
 from ..structures.regions import Region
 from .images import MAX_PIXELS
 from .rle import decode_mask
-
-NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 
 
 class Calibration(Settings, frozen=True):
@@ -24,10 +31,11 @@ class Calibration(Settings, frozen=True):
     false_reject: Probability  #: the rate that was asked for
     source: str  #: "pasted scenes" or "real piles"
     parts: Annotated[int, msgspec.Meta(ge=0)]  #: distinct good parts behind the threshold
+    has_pass_limit: bool = False  #: whether the rule's ``unsure_margin`` was calibrated too
 
     @property
     def supported_false_reject(self) -> float:
-        """The lowest rate that a conformal quantile of so many scores can guarantee."""
+        """The lowest rate that so many scores can confirm."""
         return 1 / (self.parts + 1)
 
 

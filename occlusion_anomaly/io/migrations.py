@@ -53,7 +53,9 @@ def _from_format_1(data: Json, config: Path) -> Json:
             raise FileError(config, f"not a valid config: {error}") from None
     rule = {
         "threshold": calibration.pop("threshold"),
+        "unsure_margin": 0.0,
         "min_visible": min_visible,
+        "min_calibrated": min_visible,
         "occlusion_correction": calibration.pop("cover_allowance", 0.0),
         "weights": {"head": 1.0},
     }

@@ -14,6 +14,7 @@ from ..structures.parts import Verdict
 
 Number = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]  # the bounds also refuse NaN
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Probability = Annotated[float, msgspec.Meta(gt=0, lt=1)]
 Count = Annotated[int, msgspec.Meta(ge=1)]
@@ -27,7 +28,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class VerdictRule(Settings, frozen=True):
     threshold: Number  #: a part whose anomaly score is above it is defective
+    unsure_margin: NonNegative  #: a part passes only if its score is at least this far below the threshold
     min_visible: Share  #: a part of which less shows is hidden, not good
+    min_calibrated: Share  #: the threshold is set on parts of which this much shows; the next correction ends there
     #: Good parts score higher the more of them is covered. This much is taken off the score of a wholly covered one.
     occlusion_correction: Number
     #: The anomaly score is the weighted sum of a detection's named scores.
@@ -40,13 +43,15 @@ class VerdictRule(Settings, frozen=True):
         return self.corrected_for_occlusion(total, visible_fraction)
 
     def corrected_for_occlusion(self, score: float, visible_fraction: float) -> float:
-        return score - self.occlusion_correction * (1 - max(visible_fraction, self.min_visible))
+        return score - self.occlusion_correction * (1 - max(visible_fraction, self.min_calibrated))
 
     def verdict(self, anomaly_score: float, visible_fraction: float) -> Verdict:
-        # Both tests ask for proof that the part is good, so that a NaN can never pass it.
+        # All tests ask for proof that the part is good, so that a NaN can never pass it.
         if not anomaly_score <= self.threshold:
             return "defective"
-        return "good" if visible_fraction >= self.min_visible else "hidden"
+        if not visible_fraction >= self.min_visible:
+            return "hidden"
+        return "good" if anomaly_score <= self.threshold - self.unsure_margin else "unsure"
 
 
 class PostprocessingConfig(Settings, frozen=True):
@@ -85,7 +90,14 @@ class PostprocessingConfig(Settings, frozen=True):
 
 
 DEFAULTS = PostprocessingConfig(
-    rule=VerdictRule(threshold=0.0, min_visible=0.5, occlusion_correction=0.0, weights={HEAD_SCORE: 1.0}),
+    rule=VerdictRule(
+        threshold=0.0,
+        unsure_margin=0.0,
+        min_visible=0.85,
+        min_calibrated=0.5,
+        occlusion_correction=0.0,
+        weights={HEAD_SCORE: 1.0},
+    ),
     proposal_thresh=0.04,
     pose_nms_distance=0.35,
     confident_proposal=0.3,

@@ -71,7 +71,7 @@ def split_loose_pieces(
             around = Region(piece.x - gap, piece.y - gap, distance_to(np.pad(piece.pixels, gap)) <= gap)
             low, high = around.box[:2], np.add(around.box[:2], around.box[2:])
             near = np.flatnonzero(((boxes[:, :2] < high) & (boxes[:, :2] + boxes[:, 2:] > low)).all(1))
-            touches = sum(around.shared_area(parts[index].region) for index in near) > piece.area
+            touches = sum(around.shared_area(parts[index].region) for index in near.tolist()) > piece.area
             if not touches and piece.area <= config.loose_piece_max_area * area:
                 result.append(replace(part, region=piece))
                 rest = replace(rest, pixels=rest.pixels & ~piece.within(rest.box))

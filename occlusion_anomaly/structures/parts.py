@@ -8,7 +8,7 @@ import numpy as np
 from . import poses
 from .regions import Region, paste_mask
 
-Verdict = Literal["good", "defective", "hidden"]
+Verdict = Literal["good", "defective", "hidden", "unsure"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 Reason = Literal["missing material", "shape", "surface", "unknown object"]
 REASONS: tuple[Reason, ...] = get_args(Reason)

@@ -19,14 +19,16 @@ SHEET_PIXELS = 700_000
 
 def describe_threshold(manifest: Manifest) -> str:
     """The false-reject rate to expect, in words."""
-    calibration, threshold = manifest.calibration, manifest.postprocessing.rule.threshold
+    calibration, rule = manifest.calibration, manifest.postprocessing.rule
+    threshold = rule.threshold
     text = (
         f"Threshold {threshold:.2f}, for a false-reject rate of {calibration.false_reject:.1%}, "
-        f"from {calibration.parts} good parts in {calibration.source}."
+        f"from {calibration.parts} good parts in {calibration.source}. A part passes up to a score of "
+        f"{threshold - rule.unsure_margin:.2f}, if {rule.min_visible:.0%} of it shows."
     )
     too_few = calibration.supported_false_reject > calibration.false_reject
     if too_few:
-        text += f" So few parts guarantee no rate below {calibration.supported_false_reject:.1%}."
+        text += f" So few parts confirm no rate below {calibration.supported_false_reject:.1%}."
     if too_few or calibration.source != "real piles":
         needed = int(np.ceil(1 / calibration.false_reject - 1e-9)) - 1
         text += f" To hold the rate on your line, run `calibrate` on piles with at least {needed} good parts in all."

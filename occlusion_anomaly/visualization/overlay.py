@@ -11,11 +11,12 @@ from ..structures.parts import Part, Verdict
 from ..structures.regions import Region
 from ..structures.resizing import resize
 
-#: Blue, dark red and yellow differ in lightness too, so they stay apart for colour-blind viewers.
+#: Blue, dark red, yellow and pink differ in lightness too, so they stay apart for colour-blind viewers.
 COLOURS: dict[Verdict, tuple[int, int, int]] = {
     "good": (215, 140, 20),
     "defective": (20, 60, 200),
     "hidden": (60, 215, 240),
+    "unsure": (200, 170, 225),
 }
 MAX_SIDE = 1600
 FONT = cv2.FONT_HERSHEY_SIMPLEX
@@ -55,6 +56,6 @@ def draw_regions(
         (text_width, text_height), _ = cv2.getTextSize(label, FONT, size, 1)
         x, y = max(2, min(x - text_width // 2, width - text_width - 2)), max(y, text_height + 2)
         cv2.rectangle(canvas, (x - 2, y - text_height - 2), (x + text_width + 2, y + 4), COLOURS[verdict], cv2.FILLED)
-        ink = (0, 0, 0) if verdict == "hidden" else (255, 255, 255)
+        ink = (0, 0, 0) if verdict in ("hidden", "unsure") else (255, 255, 255)
         cv2.putText(canvas, label, (x, y), FONT, size, ink, 1, cv2.LINE_AA)
     return canvas

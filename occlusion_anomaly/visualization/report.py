@@ -50,7 +50,7 @@ class Report:
         self.verdicts: Counter[str] = Counter()
         self.images = self.frames = self.dropped = 0
         self.types = {name: index for index, name in enumerate(manifest.categories)}
-        self.part_cards = {"defective": TopK(MAX_PARTS), "hidden": TopK(MAX_PARTS)}
+        self.part_cards = {verdict: TopK(MAX_PARTS) for verdict in ("defective", "unsure", "hidden")}
         self.not_judged = TopK(MAX_IMAGES)
         kinds = (*(f"with {verdict} parts" for verdict in self.part_cards), "no part found", "all parts good")
         self.image_cards = {kind: TopK(MAX_IMAGES) for kind in kinds}

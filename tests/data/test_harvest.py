@@ -112,7 +112,7 @@ def test_odd_photos_are_named_and_left_out(tmp_path, caplog):
 def test_a_cut_out_that_lacks_a_piece_is_mended_by_its_next_candidate():
     whole = [[lift(photo(mask), Region(0, 0, mask).tight())] for mask in map(key_mask, range(0, 300, 40))]
     short = lift(photo(key_mask()), Region(0, 0, key_mask(broken=True)).tight())
-    chosen, causes, _ = agree([*whole, [short, whole[0][0]], [short]], SORTED)
+    chosen, causes, *_ = agree([*whole, [short, whole[0][0]], [short]], SORTED)
     assert (chosen[-2], [cause is None for cause in causes]) == (1, [True] * 9 + [False])
 
 

@@ -73,7 +73,7 @@ def test_a_tiny_model_learns_to_find_and_name_both_types(model):
 
 def test_a_tiny_model_learns_that_a_broken_part_is_worse_than_a_covered_one(model, data, tmp_path):
     copy = shutil.copytree(model, tmp_path / "model")
-    calibrate(copy, data / "piles", false_reject=0.25)  # at 2% the threshold is the one highest score, and erratic
+    calibrate(copy, data / "piles", false_reject=0.25)
     inspector = Inspector(copy)
     photos = [photo(key_mask(angle, broken=True)) for angle in range(0, 360, 45)]
     broken = [part for each in photos for part in inspector(each).parts[:1]]
@@ -88,9 +88,7 @@ def test_the_model_folder_says_how_it_was_made(model):
     assert manifest["categories"] == ["cross", "key"]
     assert (manifest["calibration"]["source"], len(manifest["trained_piles"])) == ("real piles", 7)
     assert list(manifest["training"]["left_out"]) == ["empty.png"]
-    assert all(
-        text in page for text in ("20 more good parts", "empty.png again", "<polyline", "guarantee no rate below")
-    )
+    assert all(text in page for text in ("20 more good parts", "empty.png again", "<polyline", "confirm no rate below"))
     assert not list(model.parent.glob("model.*"))
 
 

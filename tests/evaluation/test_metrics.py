@@ -64,7 +64,7 @@ def test_missed_hidden_spurious_and_uncounted_parts():
     expected = {"good": 3, "defective": 2, "found": 0.8, "mask_iou": 0.9, "spurious": 0.2, "recall": 0.5}
     expected |= {"false_reject": 0.3333, "precision": 0.6, "good_passed": 0.3333, "auroc": round(3.5 / 6, 4)}
     assert {key: metrics[key] for key in expected} == expected
-    assert metrics["confusion"]["good"] == {"good": 1, "defective": 0, "hidden": 1, "missed": 1}
+    assert metrics["confusion"]["good"] == {"good": 1, "defective": 0, "hidden": 1, "unsure": 0, "missed": 1}
     assert {name: kind["recall"] for name, kind in metrics["recall_by_defect"].items()} == {"bent": 1, "stain": 0}
 
 
@@ -156,9 +156,27 @@ def test_coco_ap_passes_over_unknown_objects(coco_file, tmp_path):
 def test_an_oriented_box_tells_crossing_parts_apart():
     masks = [key_mask(angle) for angle in (45, 135)]
     parts = [
-        {**part(0, v), "segmentation": rle(m), "bbox": cv2.boundingRect(m.view(np.uint8))}
+        {**part(0, v), "segmentation": rle(m), "bbox": list(cv2.boundingRect(m.view(np.uint8)))}
         for m, v in zip(masks, ("good", "defective"), strict=True)
     ]
     label = {"box": [80, 80, 135, 100, 30], "segmentation": [box_corners(30, 65, 100, 30, 135)]}
     found = compare({"width": 160, "height": 160, "annotations": [label]}, parts)
     assert (found.labels[0].verdict, found.spurious) == ("defective", ["good"])
+
+
+def test_escapes_count_covered_defects_too_and_are_given_per_class():
+    labels = [
+        {**bar(0), "defective": True, "defect_visible": 0.1},
+        {**bar(1), "defective": True},
+        {**bar(2), "defective": True, "category_id": 1},
+        {**bar(3), "visible_fraction": 0.95},
+        {**bar(4), "visible_fraction": 1.0},
+        {**bar(5), "visible_fraction": 0.9},
+    ]
+    verdicts = ["good", "unsure", "defective", "good", "unsure", "hidden", "good"]
+    metrics = all_metrics([outcome(labels, list(map(part, range(7), verdicts)))], ["nut", "bolt"])
+    assert (metrics["escape"], metrics["clear_passed"], metrics["phantom_good"]) == (0.3333, 0.5, 0.2)
+    assert {name: (own["escape"], own["recall"]) for name, own in metrics["by_class"].items()} == {
+        "nut": (0.5, 0),
+        "bolt": (0, 1),
+    }

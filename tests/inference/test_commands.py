@@ -20,7 +20,8 @@ def test_the_shipped_models_verdicts(demo):
     assert metrics["found"] >= 0.93
     assert metrics["recall"] >= 0.75
     assert metrics["false_reject"] <= 0.1
-    assert metrics["good_passed"] >= 0.85
+    assert metrics["clear_passed"] >= 0.85
+    assert metrics["escape"] <= 0.04
     assert len(list((demo / "drawn").iterdir())) == 12
 
 

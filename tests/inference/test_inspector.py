@@ -48,7 +48,7 @@ def test_a_piece_that_is_absent_in_plain_view_is_a_defect_and_one_beyond_the_fra
     (part,) = inspector(without(fork, np.s_[:, :160])).parts
     assert (part.verdict, part.reason) == ("defective", "missing material")
     assert 90 < np.unravel_index(part.defect_map.argmax(), (300, 500))[1] < 175
-    assert verdicts(inspector, fork[0][:, 160:]) == [("good", None)]
+    assert verdicts(inspector, fork[0][:, 160:]) == [("hidden", None)]
 
 
 def test_a_part_that_barely_shows_is_not_passed(inspector, fork):
@@ -179,7 +179,7 @@ def test_a_part_that_the_region_cuts_is_as_one_that_the_frame_cuts(fork, tmp_pat
     inspector, walled = Inspector(folder), fork[0].copy()
     walled[:, :160] = np.random.randint(256, size=(300, 160, 3))
     (part,), (framed,) = inspector(walled).parts, Inspector(MODEL)(fork[0][:, 160:]).parts
-    assert (part.verdict, part.bbox[0]) == ("good", 160)
+    assert (part.verdict, part.bbox[0]) == (framed.verdict, 160)
     assert part.visible_fraction == pytest.approx(framed.visible_fraction, abs=0.05)
     assert part.to_json() == inspector(fork[0]).parts[0].to_json()
     with pytest.raises(InputError, match="region is 500x300"):

@@ -5,7 +5,7 @@ import threading
 import cv2
 import numpy as np
 import pytest
-from conftest import MODEL, PILES, SAMPLE, cli, results_in
+from conftest import MODEL, PILES, SAMPLE, cli, config, results_in
 
 from benchmarks.belt import score_on_belt, write_belt
 from occlusion_anomaly import InputError, Part
@@ -13,7 +13,6 @@ from occlusion_anomaly.inference.inspector import Inspector
 from occlusion_anomaly.inference.tracking import Tracker
 from occlusion_anomaly.io.labels.load import load_labels
 from occlusion_anomaly.io.video import camera_frames
-from occlusion_anomaly.postprocessing.config import DEFAULTS
 from occlusion_anomaly.structures.regions import Region
 
 FRAME = np.zeros((100, 300, 3), np.uint8)
@@ -24,7 +23,9 @@ def bar(x, rising=False, score=-1.0, visible=1.0):
     mask = cv2.line(np.zeros((60, 60), np.uint8), (0, 59 * rising), (59, 59 * (not rising)), 1, 7) > 0
     region = Region(x, 20, mask).clipped(300, 100)
     visible *= region.area / mask.sum()
-    return Part(DEFAULTS.rule.verdict(score, visible), score, None, "bar", 0, 0.9, 0, visible, region, (300, 100))
+    return Part(
+        config(min_visible=0.5).rule.verdict(score, visible), score, None, "bar", 0, 0.9, 0, visible, region, (300, 100)
+    )
 
 
 def follow(frames):

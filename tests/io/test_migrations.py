@@ -39,4 +39,6 @@ def test_it_can_be_calibrated_and_is_then_of_the_current_format(tmp_path):
     folder = shutil.copytree(FORMAT_1, tmp_path / "model")
     threshold = calibrate(folder, SAMPLE / "good")
     assert json.loads((folder / "model.json").read_text())["format_version"] == FORMAT_VERSION
-    assert Inspector(folder, runtime="torch").predictor.config.rule.threshold == threshold
+    old, new = Inspector(FORMAT_1).predictor.config.rule, Inspector(folder, runtime="torch").predictor.config.rule
+    assert (old.min_visible, old.unsure_margin) == (0.5, 0)
+    assert (new.threshold, new.min_visible, new.unsure_margin > 0) == (threshold, 0.85, True)

@@ -144,7 +144,9 @@ def test_a_verdict_can_come_from_several_scores():
 @pytest.mark.parametrize(
     ("score", "visible", "verdict"),
     [
-        (1.0, 0.5, "good"),
+        (0.75, 0.5, "good"),
+        (0.751, 0.5, "unsure"),
+        (1.0, 1.0, "unsure"),
         (1.001, 1.0, "defective"),
         (1.0, 0.499, "hidden"),
         (2.0, 0.1, "defective"),
@@ -153,7 +155,7 @@ def test_a_verdict_can_come_from_several_scores():
     ],
 )
 def test_verdicts_at_the_boundaries(score, visible, verdict):
-    assert config(threshold=1.0, min_visible=0.5).rule.verdict(score, visible) == verdict
+    assert config(threshold=1.0, unsure_margin=0.25, min_visible=0.5).rule.verdict(score, visible) == verdict
 
 
 def test_a_pixel_that_two_masks_claim_goes_to_the_surer():

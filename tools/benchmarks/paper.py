@@ -26,6 +26,7 @@ from occlusion_anomaly.modeling.weights import save_backbone, timm_weights
 
 SPLITS = ("singles", "piles")
 NO_ROTATION = ("OCCLUSION_ANOMALY.ROTATION.ENABLED", False)
+HALF_VISIBLE = ("OCCLUSION_ANOMALY.VERDICT.MIN_VISIBLE", 0.5)  # the share from which a labelled part counts
 NO_PASTE = ("OCCLUSION_ANOMALY.PASTE.ENABLED", False)
 
 
@@ -63,7 +64,7 @@ def _deepened(cfg: CfgNode, path: Path) -> str:
 
 def run_row(row: Row, data: Path, out: Path, minutes: float, seed: int, overrides: Sequence[Any] = ()) -> Metrics:
     """Train, then score on boxes. Every model decides at even odds, as the paper's rule does, with no calibration."""
-    cfg = load_config(config_file(row.config), [*row.overrides, "SEED", seed, *overrides])
+    cfg = load_config(config_file(row.config), [*row.overrides, "SEED", seed, *HALF_VISIBLE, *overrides])
     np.random.seed(seed)
     torch.manual_seed(seed)
     _, library = prepare(data / "good", cfg)
@@ -117,13 +118,13 @@ def format_tables(results: dict[Row, Metrics]) -> str:
 
     def counts(metrics: Metrics) -> list[int]:
         good, bad, spurious = metrics["confusion"].values()
-        lost = bad["good"] + bad["hidden"] + bad["missed"]
+        lost = bad["good"] + bad["hidden"] + bad["unsure"] + bad["missed"]
         return [
             bad["defective"],
             lost,
             good["defective"],
             good["good"],
-            good["hidden"] + good["missed"],
+            good["hidden"] + good["unsure"] + good["missed"],
             spurious["defective"],
         ]
 

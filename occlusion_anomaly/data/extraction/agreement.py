@@ -21,9 +21,9 @@ SIZES = ("length", "width", "area")
 SHAPES = ("solidity", "outline", "overlap")
 NEIGHBOUR = 0.15  # the difference in the logarithm of size within which two objects are of one size
 GRID = 96  # the side of the picture in which shapes are compared
-# Cut-outs show one kind of part, and no piles, if the typical one is this close to their mean shape.
-MIN_SHAPE_IOU = 0.72
-MAX_SHAPE_DISTANCE = 0.026  # between the outlines, in the square root of the area; plump shapes always overlap much
+MIN_SHAPE_IOU = 0.72  # of the typical cut-out with their mean shape, if they show one kind of part
+#: Between those two outlines, in the square root of the area. Piles of plump parts overlap much, but differ by more.
+MAX_SHAPE_DISTANCE = 0.022
 
 
 class Tolerance(NamedTuple):
@@ -128,7 +128,8 @@ def _plumpness(mask: Region) -> float:
 class Agreement(NamedTuple):
     chosen: list[int]  #: for each object, which of its candidates to use
     causes: list[str | None]  #: for each object, why it is left out
-    one_shape: bool  #: whether the objects of the usual size are of one shape at all
+    overlap: float  #: see MIN_SHAPE_IOU
+    distance: float  #: see MAX_SHAPE_DISTANCE
 
 
 def agree(candidates: Sequence[Sequence[Region]], tolerance: Tolerance) -> Agreement:
@@ -146,6 +147,4 @@ def agree(candidates: Sequence[Sequence[Region]], tolerance: Tolerance) -> Agree
     causes = [None if own.any() else group.cause(measures[first]) for own, first in zip(holds, firsts, strict=True)]
     overlap = np.exp(group.centre[-1])
     distance = (1 - overlap) * np.median([_plumpness(parts[index].opaque()) for index in np.flatnonzero(typical)])
-    return Agreement(
-        [int(own.argmax()) for own in holds], causes, overlap >= MIN_SHAPE_IOU and distance <= MAX_SHAPE_DISTANCE
-    )
+    return Agreement([int(own.argmax()) for own in holds], causes, overlap, distance)

@@ -19,7 +19,7 @@ from ...io.labels.dataset import Dataset, Split
 from ...structures.boxes import OrientedBox
 from ...structures.regions import Region, joined_masks
 from ..datasets.records import Record, annotation_region, evenly, is_cut, objects, read_record_image, whole_parts
-from .agreement import SORTED, UNSORTED, Group, agree, main_group, size_measures
+from .agreement import MAX_SHAPE_DISTANCE, MIN_SHAPE_IOU, SORTED, UNSORTED, Group, agree, main_group, size_measures
 from .holes import without_false_holes
 from .objects import MAX_FRAMES, MIN_FRAMES, FoundObject, StaticScene, at_working_size, find_objects, static_scene
 from .outlines import outline_candidates, surroundings
@@ -194,7 +194,7 @@ class Harvester:
             each.leave(good=not each.annotation["defective"] and not self.unsorted)
         clear = [each for each in boxed if each.is_clear and each.annotation.get("visible_fraction", 1) >= 0.98]
         good = evenly([each for each in clear if not each.annotation["defective"]], self.max_cutouts)
-        self._cut_out(good, name, -np.inf)
+        self._cut_out(good, name)
         self._take_as_they_are(evenly([each for each in clear if each.annotation["defective"]], self.max_cutouts))
 
     def _check_outlines(self, records: Sequence[Record], category_id: int) -> None:
@@ -236,20 +236,24 @@ class Harvester:
                 each.set_mask(each.candidates[0].opaque(), iscrowd=0, good=True, left_out=None, **whole)
                 each.candidates.clear()
 
-    def _cut_out(self, found: Sequence[_Object], name: str, log_area: float) -> None:
-        """Accept those that agree. An odd one that is well above ``log_area`` is several good parts."""
+    def _cut_out(self, found: Sequence[_Object], name: str, log_area: float | None = None) -> None:
+        """Accept those that agree. Without labels, an odd one that is well above ``log_area`` is several good parts."""
         if not (found := self._segment(found)):
             return
+        may_be_piles = log_area is not None
         mended = without_false_holes([each.candidates[0].opaque() for each in found])
         for each, mask in zip(found, mended, strict=True):
             each.candidates[0].pixels[..., 3] = mask.pixels * np.uint8(255)
-        chosen, causes, one_shape = agree([each.candidates for each in found], UNSORTED if self.unsorted else SORTED)
-        if not one_shape:
-            cause = f"the objects found of {name!r} differ too much in shape, as piles or pieces of a machine do"
-            raise InputError(f"{cause}; {SUPPLY}")
+        chosen, causes, overlap, distance = agree(
+            [each.candidates for each in found], UNSORTED if self.unsorted else SORTED
+        )
+        if overlap < MIN_SHAPE_IOU or (may_be_piles and distance > MAX_SHAPE_DISTANCE):
+            unlike = f"the objects found of {name!r} differ too much in shape, as piles or pieces of a machine do"
+            raise InputError(f"{unlike}; {SUPPLY}")
         for each, index, cause in zip(found, chosen, causes, strict=True):
             if cause:
-                each.leave(not self.unsorted and np.log(each.rough.area) > log_area + 0.3, cause)
+                is_parts = log_area is None or np.log(each.rough.area) > log_area + 0.3
+                each.leave(is_parts and not self.unsorted, cause)
             else:
                 each.set_mask(
                     each.candidates[index].opaque(), iscrowd=0, good=True, left_out=None, visible_fraction=1.0

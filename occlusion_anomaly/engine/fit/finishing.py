@@ -18,8 +18,9 @@ from ...data.synthesis.paste import Paste, place
 from ...deploy.export import ParityError, write_graphs
 from ...errors import InputError
 from ...evaluation.matching import overlaps
-from ...inference.calibration import calibrate_on_piles, conformal_quantile, occlusion_correction
+from ...inference.calibration import calibrate_on_piles, with_limits
 from ...inference.inspector import Inspector
+from ...inference.score_statistics import occlusion_correction
 from ...inference.torch_backend import save_network
 from ...io import model_folder as layout
 from ...io.files import write_bytes
@@ -108,8 +109,8 @@ def set_threshold(
         cause = f"after {trainer.iter} steps the model finds none of the held-out parts, so it is not saved"
         raise InputError(f"{cause}; give `fit` more time")
     manifest = manifest.with_rule(occlusion_correction=occlusion_correction(scores, visible))
-    corrected = list(map(manifest.postprocessing.rule.corrected_for_occlusion, scores, visible))
-    manifest = manifest.with_rule(threshold=conformal_quantile(corrected, rate))
+    corrected = np.array(list(map(manifest.postprocessing.rule.corrected_for_occlusion, scores, visible)))
+    manifest = with_limits(manifest, corrected, visible, manifest.calibration)
     if not data.calibration_scenes:
         return manifest
     inspector.use(manifest)
@@ -121,7 +122,7 @@ def set_threshold(
 
 
 def _good_parts_in_scenes(predictor: Predictor, scenes: SceneMapper, count: int, progress: bool) -> np.ndarray:
-    """(N, 2): the anomaly score and visible fraction of each good part that shows well enough to pass."""
+    """(N, 2): the anomaly score and visible fraction of each good part that shows well enough to count."""
     rows = []
     for _ in tqdm(range(count), "Calibrating", unit="pile", disable=not progress):
         scene = scenes({})
@@ -129,7 +130,7 @@ def _good_parts_in_scenes(predictor: Predictor, scenes: SceneMapper, count: int,
         parts = [part for part in predictor(to_bgr(scene["image"], scenes.image_format), 1) if not part.unknown]
         masks = [Region(0, 0, mask).tight().rle(scenes.size, scenes.size) for mask in truth.gt_masks.tensor.numpy()]
         for row, column in match(overlaps(masks, [part.segmentation for part in parts])).items():
-            if not truth.gt_defective[row] and truth.gt_visible_fractions[row] >= predictor.config.rule.min_visible:
+            if not truth.gt_defective[row] and truth.gt_visible_fractions[row] >= predictor.config.rule.min_calibrated:
                 rows.append((parts[column].anomaly_score, parts[column].visible_fraction))
     return np.reshape(rows, (-1, 2))
 

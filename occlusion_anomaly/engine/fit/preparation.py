@@ -66,7 +66,7 @@ class TrainingData:
 
 
 def load_training_data(good: Path, piles: Path | None, cfg: CfgNode, harvester: Harvester) -> TrainingData:
-    given = list(map(RealScene, list_piles(piles) if piles else []))
+    given = list_piles(piles) if piles else []
     dataset, library = prepare(good, cfg, harvester)
     trained = given[1::2] if len(given) >= 10 else []
     rest = [scene for scene in given if scene not in trained]
@@ -84,7 +84,7 @@ def load_training_data(good: Path, piles: Path | None, cfg: CfgNode, harvester: 
         with naming(scene.path):
             image = data.read(scene)
             check_network_size(image.shape[1::-1], library.scale)
-            if scene.areas is None:
+            if scene in given:
                 check_image(image, quality, library.scale)
     return data
 

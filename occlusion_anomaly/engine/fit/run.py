@@ -19,7 +19,7 @@ from ...data.datasets.catalog import build_segmenter
 from ...data.extraction.harvest import MAX_CUTOUTS, Harvester
 from ...deploy.export import check_export_packages, check_precision
 from ...errors import InputError
-from ...inference.calibration import DEFAULT_FALSE_REJECT, check_false_reject
+from ...inference.calibration import DEFAULT_FALSE_REJECT, check_false_reject, check_min_visible
 from ...io import model_folder as layout
 from ...io.images import read_region
 from ...modeling.devices import on_available_device
@@ -45,6 +45,7 @@ def fit(
     region: str | PathLike[str] | None = None,
     minutes: float = DEFAULT_MINUTES,
     false_reject: float = DEFAULT_FALSE_REJECT,
+    min_visible: float | None = None,
     seed: int = 0,
     steps: int | None = None,
     overwrite: bool = False,
@@ -66,6 +67,7 @@ def fit(
         region: a mask image of the line's frames, white where parts are inspected.
         minutes: about the most that the whole call takes.
         false_reject: the share of good parts that may be called defective.
+        min_visible: the share of a part that must show for it to pass; by default 0.85.
         steps: train for this many steps, however long they take.
         overwrite: replace a model that is already in ``out``.
         resume: go on from the checkpoint of a call with the same arguments that was cut off.
@@ -78,6 +80,9 @@ def fit(
     _check_arguments(minutes, false_reject, seed, steps, precision)
     layout.check_target(target, overwrite)
     cfg = _training_config(config, overrides, weights, seed, device)
+    if min_visible is not None:
+        check_min_visible(min_visible)
+        cfg.OCCLUSION_ANOMALY.VERDICT.MIN_VISIBLE = float(min_visible)
     if segmenter:
         cfg.OCCLUSION_ANOMALY.SCENES.SEGMENTER = "" if segmenter == "none" else str(Path(segmenter).resolve())
     inside = read_region(Path(region)) if region else None
