@@ -8,7 +8,7 @@ demo: env
 	$(BIN)/occlusion-anomaly demo
 
 test: lint test-plain
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 # The built package judges the sample in an environment that has neither torch nor Detectron2.
 test-plain: env

@@ -27,4 +27,5 @@ dependencies:
       - mypy==2.5.0
       - onnxruntime==1.32.0
       - pytest==9.2.0
+      - pytest-xdist==3.9.0
       - ruff==0.17.8

@@ -18,6 +18,7 @@ from ..postprocessing.roi_cropper import HeadOutputs
 
 def block_telemetry() -> None:
     """OpenVINO and NNCF report their use through this module, and do without it if it cannot be imported."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime, which NNCF imports, would write a device id
     modules: dict[str, Any] = sys.modules
     modules.setdefault("openvino_telemetry", None)
 

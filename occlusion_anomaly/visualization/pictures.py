@@ -38,6 +38,14 @@ def close_up(surroundings: Region, part: Part) -> np.ndarray:
     return np.vstack([plain, marked])
 
 
+def outlined(surroundings: Region, mask: Region) -> np.ndarray:
+    """A small copy of the BGR ``surroundings`` with the outline of a mask in them."""
+    scale = min(1, CLOSE_UP_SIZE[0] / max(surroundings.pixels.shape))
+    shown = resize(mask.within(surroundings.box) * np.uint8(255), scale) // 128
+    outlines = cv2.findContours(shown, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+    return cv2.drawContours(resize(surroundings.pixels, scale), outlines, -1, HEAT, 1, cv2.LINE_AA)
+
+
 def contact_sheet(cutouts: Sequence[np.ndarray], names: Sequence[str], width: int = 1500) -> np.ndarray:
     """BGRA cut-outs on magenta, against which a lost tine or a kept shadow stands out."""
     cutouts = [resize(each, min(1, MAX_CELL / max(each.shape))) for each in cutouts]

@@ -98,7 +98,7 @@ class Report:
 
     def write(self, path: Path, template: str = "report.html", **values: Any) -> None:
         """``template`` may extend the report's own, and take ``values``."""
-        judged = self.verdicts.total() - self.verdicts["hidden"]
+        judged = self.verdicts["good"] + self.verdicts["defective"]
         totals: dict[str, object] = {
             "yield": f"{self.verdicts['good'] / judged:.1%}" if judged else "none",
             "parts": self.verdicts.total(),

@@ -3,18 +3,15 @@ import sys
 
 import cv2
 import numpy as np
-import onnxruntime
 import pytest
 from conftest import MODEL, PILES, cli
 
 from occlusion_anomaly import Inspector, export
 from occlusion_anomaly.deploy import export as export_module
 from occlusion_anomaly.deploy.export import BOUNDS, differences
-from occlusion_anomaly.inference.openvino_backend import Graph
+from occlusion_anomaly.inference.openvino_backend import Graph, block_telemetry
 from occlusion_anomaly.inference.torch_backend import as_predictor, load_network
 from occlusion_anomaly.postprocessing import proposal_decoder
-
-onnxruntime.disable_telemetry_events()
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +61,9 @@ def test_export_never_replaces_a_trained_model(capsys):
 
 
 def test_the_graphs_run_in_onnx_runtime(exact, inspector, pile):
+    block_telemetry()
+    import onnxruntime
+
     width, height = inspector.manifest.graphs.cropper.crop_size
     crops = np.stack([pile[top : top + height, 100 : 100 + width] for top in (100, 250, 300)])
     outside = np.zeros((3, 1, height // 4, width // 4), np.float32)
@@ -90,3 +90,12 @@ main(["evaluate", {str(exact)!r}, {str(PILES[0].parents[1] / "labels.json")!r}, 
 sys.exit(str([name for name in ("torch", "detectron2", "openvino_telemetry") if sys.modules.get(name)]))"""
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr.endswith("[]\n")
     assert (tmp_path / "metrics.json").is_file()
+
+
+def test_onnx_runtime_writes_no_device_id(tmp_path):
+    script = (
+        "from occlusion_anomaly.inference.openvino_backend import block_telemetry as b; b(); import onnxruntime as o"
+    )
+    script += f"; o.InferenceSession({str(MODEL / 'head.onnx')!r}, providers=['CPUExecutionProvider'])"
+    subprocess.run([sys.executable, "-c", script], check=True, env={"HOME": str(tmp_path)})
+    assert not list(tmp_path.rglob("*"))

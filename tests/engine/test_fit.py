@@ -53,6 +53,7 @@ def data(tmp_path_factory):
     for index in range(14):
         cv2.imwrite(str(folder / f"piles/{index}.png"), crossed_keys(index))
     cv2.imwrite(str(folder / "good/key/empty.png"), photo(np.zeros((160, 160), bool)))
+    cv2.imwrite(str(folder / "good/key/crossed.png"), crossed_keys(0))
     return folder
 
 
@@ -87,8 +88,11 @@ def test_the_model_folder_says_how_it_was_made(model):
     manifest, page = json.loads((model / "model.json").read_text()), (model / "fit.html").read_text()
     assert manifest["categories"] == ["cross", "key"]
     assert (manifest["calibration"]["source"], len(manifest["trained_piles"])) == ("real piles", 7)
-    assert list(manifest["training"]["left_out"]) == ["empty.png"]
-    assert all(text in page for text in ("20 more good parts", "empty.png again", "<polyline", "confirm no rate below"))
+    assert sorted(manifest["training"]["left_out"]) == ["crossed.png", "empty.png"]
+    assert all(
+        text in page
+        for text in ("20 more good parts", "empty.png again", "crossed.png, at x", "<polyline", "confirm no rate below")
+    )
     assert not list(model.parent.glob("model.*"))
 
 

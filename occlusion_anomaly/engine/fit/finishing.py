@@ -33,9 +33,8 @@ from ...postprocessing.predictor import Predictor
 from ...structures.boxes import OrientedBox
 from ...structures.matching import match
 from ...structures.regions import Region
-from ...structures.resizing import resize
 from ...visualization.fit_page import write_fit_page
-from ...visualization.pictures import contact_sheet
+from ...visualization.pictures import contact_sheet, outlined
 from ...visualization.report import ImageCard
 from ..timed_trainer import TimedTrainer
 from ..visualize import draw_labels
@@ -153,12 +152,13 @@ def write_record(folder: Path, manifest: Manifest, trainer: TimedTrainer, data: 
 
 
 def _left_out_objects(dataset: Dataset) -> list[ImageCard]:
+    """Those that are of no use come before those that serve as real scenes."""
     refused = [(record, each) for record in dataset.records for each in record["annotations"] if each.get("left_out")]
     cards = []
-    for record, annotation in evenly(refused, MAX_LEFT_OUT):
-        box = OrientedBox.of_mask(annotation_region(record, annotation))
-        pixels = surroundings(read_record_image(record), box).pixels
-        picture = encode_jpeg(resize(pixels, min(1, 240 / max(pixels.shape))))
+    for record, annotation in sorted(refused, key=lambda pair: pair[1]["good"])[:MAX_LEFT_OUT]:
+        mask = annotation_region(record, annotation)
+        box = OrientedBox.of_mask(mask)
+        picture = outlined(surroundings(read_record_image(record), box), mask)
         name = f"{Path(record['file_name']).name}, at x {box.x:.0f}, y {box.y:.0f}"
-        cards.append(ImageCard(name, [annotation["left_out"]], picture))
+        cards.append(ImageCard(name, [annotation["left_out"]], encode_jpeg(picture)))
     return cards

@@ -14,7 +14,8 @@ SPLITS |= dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val")
 GOOD = {"good", "ok", "okay", "normal", "pass", "passed", "conforming", "intact", "io", "gut", "良品"}
 DEFECTIVE = re.compile(
     r"abnormals?|anomal(y|ies|ous)|bad|broken|cracked|damaged?|defe[ck]t(s|ed|ives?|uoso|ueux)?|fail(s|ed|ures?)?"
-    r"|fault(s|y)?|flaw(s|ed)|ko|ng|nio|nok|reject(s|ed)?|scrap|ausschuss|schlecht|不良品?"
+    r"|fault(s|y)?|flaw(s|ed)|ko|ng|nio|nok|reject(s|ed)?|scrap"
+    r"|scratched|chipped|dented|rotten|spoiled|mou?ldy|ausschuss|schlecht|不良品?"
 )
 NEGATION = re.compile(r"(?:not?n?|without|un)(.+)|(.+?)(?:free|less)")
 NO_DEFECT = {"", "none", "undefined", "no", "false", "na", "null"}  # what tools write for an attribute left unset
