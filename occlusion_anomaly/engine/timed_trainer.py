@@ -32,7 +32,7 @@ class Budget:
 
     seconds: float
     steps: int | None = None
-    reserve: int = 0  #: the time of this many steps is left over for what follows, unless that is over half
+    reserve: int = 0  #: the time of this many steps is left over for what follows, up to an eighth of all
     spent: float = 0.0
     warm: tuple[int, float] | None = None  #: a step and its time, after the first slow ones
 
@@ -44,7 +44,7 @@ class Budget:
         elif self.spent > 0.25 * self.seconds:
             speed = (step - self.warm[0]) / (self.spent - self.warm[1])
             total = step + speed * (self.seconds - self.spent)
-            reserve = min(self.reserve, total / 2)
+            reserve = min(self.reserve, total / 8)
             affordable = max(step, total - reserve)
             if self.steps is None:
                 self.steps = int(LADDER ** math.floor(math.log(affordable, LADDER)))

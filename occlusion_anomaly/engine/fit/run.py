@@ -33,7 +33,7 @@ from .training import train
 
 logger = logging.getLogger(__name__)
 DEFAULT_MINUTES = 14.0
-FINISHING_STEPS = 110  # exporting and calibrating take about as long as these, on any machine
+FINISHING_STEPS = 110  # exporting and calibrating take at most about as long as these, on any machine
 
 
 def fit(
