@@ -65,7 +65,8 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
             groups.setdefault(key, []).append(parameter)
     settings = [{"params": each, "orthogonal": kind, "weight_decay": decay} for (kind, decay), each in groups.items()]
     optimizer = maybe_add_gradient_clipping(cfg, Muon if name == "Muon" else torch.optim.AdamW)
-    return optimizer(settings, cfg.SOLVER.BASE_LR, betas=(0.9, 0.99), fused=name == "AdamW")
+    fused = name == "AdamW" or None  # False would turn the foreach kernels off too
+    return optimizer(settings, cfg.SOLVER.BASE_LR, betas=(0.9, 0.99), fused=fused)
 
 
 def freeze_norm_statistics(model: nn.Module) -> None:

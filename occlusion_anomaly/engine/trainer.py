@@ -68,8 +68,14 @@ class Trainer(DefaultTrainer):
         return {**TrainerBase.state_dict(self), "_trainer": self._trainer.state_dict(), "seed": self.seed}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """The optimizer's state is the checkpoint's, and its settings are the config's, which the run records."""
+        configured = [dict(group) for group in self.optimizer.param_groups]
         TrainerBase.load_state_dict(self, state_dict)
         self._trainer.load_state_dict(state_dict["_trainer"])
+        for group, settings in zip(self.optimizer.param_groups, configured, strict=True):
+            change = settings["initial_lr"] / group["initial_lr"] if group["initial_lr"] else 1
+            group.update(settings, lr=group["lr"] * change)
+        self.scheduler.base_lrs = [group["initial_lr"] for group in configured]
         self.seed = state_dict.get("seed", self.seed)
 
     @classmethod

@@ -1,5 +1,6 @@
-"""Detectron2's COCOEvaluator for datasets that have no COCO file of their own."""
+"""Detectron2's COCOEvaluator for any dataset, with or without a COCO file of its own."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 from detectron2.data import MetadataCatalog
 from detectron2.data.datasets.coco import convert_to_coco_dict
 from detectron2.evaluation import COCOEvaluator
+from detectron2.utils.file_io import PathManager
 
-from ..io.files import write_json
+from ..io.files import read_json, write_bytes
 
 
 class KnownClassesEvaluator(COCOEvaluator):
@@ -21,14 +23,20 @@ class KnownClassesEvaluator(COCOEvaluator):
 
 
 def build_coco_evaluator(dataset_name: str, folder: Path, max_detections: int = 100) -> COCOEvaluator:
-    """Left alone, COCOEvaluator would score against whichever converted labels an earlier run left in ``folder``."""
-    metadata = MetadataCatalog.get(dataset_name)
-    if hasattr(metadata, "json_file"):
-        return KnownClassesEvaluator(dataset_name, output_dir=str(folder), max_dets_per_image=max_detections)
-    path = folder / "labels_coco.json"
-    write_json(path, convert_to_coco_dict(dataset_name))
-    metadata.json_file = str(path)
+    """On a fresh copy of the labels, numbered from 1, since pycocotools takes a match with the id 0 for none.
+
+    Left alone, COCOEvaluator would also score against whichever converted labels an earlier run left in ``folder``.
+    """
+    metadata, path = MetadataCatalog.get(dataset_name), folder / "labels_coco.json"
+    own = vars(metadata).pop("json_file", None)
     try:
-        return build_coco_evaluator(dataset_name, folder, max_detections)
+        coco = read_json(Path(PathManager.get_local_path(own))) if own else convert_to_coco_dict(dataset_name)
+        for number, annotation in enumerate(coco.get("annotations", ()), 1):
+            annotation["id"] = number
+        write_bytes(path, json.dumps(coco).encode())
+        metadata.json_file = str(path)
+        return KnownClassesEvaluator(dataset_name, output_dir=str(folder), max_dets_per_image=max_detections)
     finally:
-        del metadata.json_file
+        vars(metadata).pop("json_file", None)
+        if own:
+            metadata.json_file = own
