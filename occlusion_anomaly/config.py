@@ -80,7 +80,7 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.PASTE.CONTACT = 0.0
     # Share of pasted parts that are mirrored, as a dark band, in what lies beneath them.
     node.PASTE.REFLECTIONS = 0.0
-    # Share of pasted parts that get other glints, or specks of dust. Neither is a defect.
+    # Share of pasted parts that get other glints, or more of their own specks. Neither is a defect.
     node.PASTE.BLEMISHES = 0.0
     # Share of pasted good parts that get synthetic defects, and so count as defective.
     node.PASTE.DAMAGE = 0.0

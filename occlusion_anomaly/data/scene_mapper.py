@@ -13,9 +13,11 @@ from .datasets.records import Record
 from .library import PartLibrary
 from .synthesis.backgrounds import draw_background
 from .synthesis.paste import RandomPaste
+from .synthesis.sampling import pick
 from .targets import Layer, build_targets, foreground_masks
 
 MAX_CROWDING = 3  # times PASTE.COUNT
+BLURRED_SHARE = 0.15
 
 
 class SceneMapper:
@@ -73,11 +75,22 @@ class SceneMapper:
 def _photographed(image: np.ndarray) -> np.ndarray:
     """Vary focus, exposure and noise. Cut-outs lose sharpness as they are turned, so most scenes get some back."""
     sharpen, gain = np.random.uniform(-0.4, 1.0), np.exp(np.random.normal(0, 0.05))
+    if np.random.rand() < BLURRED_SHARE:
+        image, sharpen = cv2.filter2D(image, -1, _blur_kernel()), 0
     soft = cv2.GaussianBlur(image, (3, 3), 0)
     image = cv2.addWeighted(image, gain * (1 + sharpen), soft, -gain * sharpen, np.random.normal(0, 3))
     noise = np.random.randint(256, size=image.shape[:2], dtype=np.uint8)
     level = np.random.uniform(0, 0.035)
     return cv2.addWeighted(image, 1, cv2.cvtColor(noise, cv2.COLOR_GRAY2BGR), level, -127.5 * level)
+
+
+def _blur_kernel() -> np.ndarray:
+    """Of a lens that is a little out of focus, or of a belt that moves while the shutter is open."""
+    along = np.random.uniform(0.5, 1.3)
+    across, angle = pick((along, 0.3)), np.random.uniform(0, np.pi)
+    offsets = (np.arange(-3, 4) + 1j * np.arange(-3, 4)[:, None]) * np.exp(1j * angle)
+    kernel = np.exp(-((offsets.real / along) ** 2 + (offsets.imag / across) ** 2) / 2)
+    return kernel / kernel.sum()
 
 
 def to_bgr(image: torch.Tensor, image_format: str) -> np.ndarray:

@@ -13,7 +13,7 @@ from occlusion_anomaly.config import DEFAULT_CONFIG, config_file, load_config
 from occlusion_anomaly.data import Paste, RandomPaste, RotatePasteMapper, SceneMapper, StepRotation, dataset_records
 from occlusion_anomaly.data.extraction.cutouts import lift, upright
 from occlusion_anomaly.data.synthesis.defect_canvas import DefectCanvas
-from occlusion_anomaly.data.synthesis.defects import KINDS, MIN_DEFECT_PIXELS, add_defect, bend
+from occlusion_anomaly.data.synthesis.defects import KINDS, add_defect, bend
 from occlusion_anomaly.data.synthesis.hole_defects import bores, crush, misdrill, plug
 from occlusion_anomaly.data.synthesis.paste import Shadow, place
 from occlusion_anomaly.data.synthesis.variation import Variation, blemished, measure_variation, reshaped
@@ -185,15 +185,18 @@ def test_only_parts_that_vary_by_nature_are_reshaped():
     assert np.mean(overlaps) < 0.98
 
 
-def test_a_blemish_keeps_the_outline_and_is_smaller_than_a_defect():
-    plain = disc(50)
+@pytest.mark.parametrize("dusty", [False, True])
+def test_a_blemish_keeps_the_outline_and_adds_dust_only_where_the_part_has_some(dusty):
+    plain, counts = disc(50), []
+    plain.region.pixels[..., :3] = 150
+    plain.region.pixels[30:32, 30:32, :3] = 30 if dusty else 150
     for _ in range(40):
         marked = blemished(plain)
         change = cv2.absdiff(marked.region.pixels, plain.region.pixels)
         assert not marked.defective
         assert not change[..., 3].any()
-        spots = cv2.connectedComponentsWithStats((change.max(2) > 64).astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
-        assert spots.max(initial=0) <= MIN_DEFECT_PIXELS
+        counts.append(np.count_nonzero(change.max(2) > 40))
+    assert (0 < max(counts) <= 16) if dusty else not any(counts)
 
 
 def test_scenes_have_empty_belts_cut_parts_and_damage(good_keys):

@@ -18,6 +18,7 @@ from .hole_defects import HOLE_KINDS, bores, crush
 from .sampling import any_colour, either_sign, log_uniform, pick, smooth_noise
 
 MIN_DEFECT_PIXELS = 10
+MIN_SPOT_PIXELS = 4
 
 
 def _with_piece_moved(pixels: np.ndarray, piece: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -118,7 +119,7 @@ def bend(canvas: DefectCanvas) -> Damaged:
     """
     distance, pivot = canvas.beyond(*np.random.uniform(0.1, 0.5, pick((1, 4))), crosswise=1)
     ramp = np.clip(distance / (log_uniform(0.03, 0.15) * canvas.length) + 0.5, 0, 1)
-    angle = ramp * np.float32(np.radians(np.random.uniform(10, 38)) * either_sign())
+    angle = ramp * np.float32(np.radians(log_uniform(7, 38)) * either_sign())
     places = canvas.x - pivot[0] + 1j * (canvas.y - pivot[1])
     straight = places[canvas.mask]
     bent = straight * np.exp(-1j * angle[canvas.mask])
@@ -128,6 +129,15 @@ def bend(canvas: DefectCanvas) -> Damaged:
     pixels = remapped(canvas.pixels, *coordinates(places * (np.cos(angle) + 1j * np.sin(angle)), pivot))
     outline = opaque(cv2.absdiff(pixels, canvas.pixels))
     return pixels, outline & (outline.sum() > 0.12 * len(canvas.points))  # a turned piece of a disc is still a disc
+
+
+def bow(canvas: DefectCanvas) -> Damaged:
+    """The whole part is slightly curved. Tilt does that to good parts in training, so it is drawn only when asked."""
+    along = 2 * (canvas.x - canvas.points[:, 0].mean()) / canvas.length
+    offset = (along**2 - 1 / 3) * np.random.uniform(0.02, 0.07) * canvas.length * either_sign()
+    pixels = remapped(canvas.pixels, canvas.x + 0 * canvas.y, canvas.y + offset)
+    outline = opaque(pixels) != canvas.mask
+    return pixels, outline & (outline.sum() > 0.12 * len(canvas.points))
 
 
 def dent(canvas: DefectCanvas) -> Damaged:
@@ -149,6 +159,17 @@ def stain(canvas: DefectCanvas) -> Damaged:
     return canvas.painted(colour, coverage * np.random.uniform(0.45, 1))
 
 
+def spot(canvas: DefectCanvas) -> Damaged:
+    """One or a few dots, down to the size of dust. The dust on the good parts teaches which of them are none."""
+    centre, coverage = canvas.point(on_edge=False), np.zeros(canvas.mask.shape, np.float32)
+    for index in range(pick((1, 1, 2, 5))):
+        place = centre + np.random.standard_normal(2) * (0.06 * canvas.size if index else 0)
+        coverage = np.maximum(coverage, canvas.blob(place, log_uniform(1.2, 3.5), np.random.uniform(1, 2)))
+    own = canvas.pixels[..., :3]
+    colour = any_colour(tints=(0, 50)) if np.random.rand() < 0.5 else own * np.random.uniform(0.3, 0.9, 3)
+    return canvas.painted(colour, coverage * np.random.uniform(0.6, 1))
+
+
 def scratch(canvas: DefectCanvas) -> Damaged:
     """One or a few thin light or dark strokes."""
     strokes = np.zeros(canvas.mask.shape, np.uint8)
@@ -158,7 +179,7 @@ def scratch(canvas: DefectCanvas) -> Damaged:
     for _ in range(pick((1, 1, 2, 4))):
         path = centre + np.outer((-1, 0, 1), heading) + np.random.standard_normal((3, 2)) * reach * 0.2
         cv2.polylines(strokes, [path.astype(np.int32)], False, (255,), pick((1, 1, 2)), cv2.LINE_AA)
-    colour = canvas.pixels[..., :3] + np.float32(np.random.uniform(35, 120) * either_sign())
+    colour = canvas.pixels[..., :3] + np.float32(log_uniform(25, 120) * either_sign())
     return canvas.painted(colour, strokes / np.float32(255))
 
 
@@ -200,17 +221,19 @@ KINDS: dict[Kind, tuple[float, Reason]] = {
     limb: (0.17, "missing material"),
     crack: (0.08, "shape"),
     bend: (0.12, "shape"),
+    bow: (0, "shape"),
     dent: (0.04, "shape"),
     burr: (0.03, "shape"),
     stain: (0.07, "surface"),
-    scratch: (0.04, "surface"),
+    spot: (0.08, "surface"),
+    scratch: (0.05, "surface"),
     scuff: (0.08, "surface"),
     erase: (0.04, "surface"),
     swap: (0.04, "surface"),
 }
 #: See `DefectCanvas`. The time that a kind takes grows with it.
-ROOM: dict[Kind, float] = {crack: 0.15, bend: 0.12, crush: 0.1, limb: 0.07, dent: 0.06, burr: 0.06}
-SMALL_KINDS = (shave, limb, dent, burr, scratch, scuff, scuff, swap)
+ROOM: dict[Kind, float] = {crack: 0.15, bend: 0.12, crush: 0.1, bow: 0.07, limb: 0.07, dent: 0.06, burr: 0.06}
+SMALL_KINDS = (shave, limb, dent, burr, spot, scratch, scuff, scuff, swap)
 SMALL = 0.04  # of the part's area
 
 
@@ -234,7 +257,8 @@ def add_defect(cutout: Cutout, kind: Kind | None = None) -> Cutout:
         canvas = canvas_with(ROOM.get(drawn, 0.03))
         pixels, changed = drawn(canvas)
         left = opaque(pixels)
-        if changed.sum() >= MIN_DEFECT_PIXELS and left.sum() >= 0.25 * len(canvas.points):
+        least = MIN_SPOT_PIXELS if drawn is spot else MIN_DEFECT_PIXELS
+        if changed.sum() >= least and left.sum() >= 0.25 * len(canvas.points):
             break
     else:
         return cutout

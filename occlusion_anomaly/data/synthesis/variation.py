@@ -7,14 +7,16 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from ...structures.morphology import eroded
 from ...structures.regions import Region, opaque
 from ..extraction.cutouts import Cutout, padded, remapped
-from .sampling import any_colour, pick, smooth_noise
+from .sampling import pick, smooth_noise
 
 RIGID = 0.008  # a class that varies less is left as it is
 IRREGULAR = 0.015  # one that varies more has no left and right
 MAX_VARIATION = 0.03
 MAX_COMPARED = 24
+SPECK_WINDOW = np.outer((0.2, 0.8, 1, 0.8, 0.2), (0.2, 0.8, 1, 0.8, 0.2))[..., None]
 
 
 class Variation(NamedTuple):
@@ -51,19 +53,21 @@ def reshaped(cutout: Cutout, variation: Variation) -> Cutout:
 
 
 def blemished(cutout: Cutout) -> Cutout:
-    """With stronger and weaker glints, or with specks of dust that are smaller than any synthetic defect."""
+    """With stronger and weaker glints, or with its own specks in other places too. A clean part gets no dust."""
     pixels = cutout.region.pixels.copy()
     if np.random.rand() < 0.55:
         glints = cv2.subtract(pixels, cv2.blur(pixels, (9, 9)))[..., :3]
         gain = np.random.uniform(0.3, 1) * smooth_noise(pixels.shape, max(2, 0.1 * cutout.length)).clip(-0.8, 2)
         pixels[..., :3] = (pixels[..., :3] + glints * gain[..., None]).clip(0, 255)
     else:
-        rows, columns = np.nonzero(opaque(pixels[3:-3, 3:-3]))
-        for index in np.random.randint(len(rows), size=pick((1, 2, 4))) if len(rows) else ():
-            row, column = rows[index], columns[index]
-            offsets = np.indices((7, 7)) - np.random.uniform(2.5, 3.5, (2, 1, 1))
-            speck = np.exp(-((offsets / np.random.uniform(0.5, 1.1)) ** 2).sum(0) / 2) * np.random.uniform(0.4, 1)
-            colour = any_colour(tints=(0, 50))
-            patch = pixels[row : row + 7, column : column + 7, :3]
-            patch[:] = (patch + (colour - patch) * speck[..., None]).clip(0, 255)
+        specks = cv2.subtract(pixels, cv2.medianBlur(pixels, 5), dtype=cv2.CV_32F)[..., :3]
+        corners = np.argwhere(eroded(opaque(pixels), 5)[2:-2, 2:-2])
+        weights = abs(specks[2:, 2:][tuple(corners.T)]).max(1).astype(float) ** 4
+        for _ in range(pick((1, 2, 4))) if weights.any() else ():
+            (top, left), (y, x) = (
+                corners[np.random.choice(len(corners), p=weights / weights.sum())],
+                corners[np.random.randint(len(corners))],
+            )
+            patch = pixels[y : y + 5, x : x + 5, :3]
+            patch[:] = (patch + specks[top : top + 5, left : left + 5] * SPECK_WINDOW).clip(0, 255)
     return replace(cutout, region=replace(cutout.region, pixels=pixels))
