@@ -209,3 +209,7 @@ def test_a_part_that_nobody_moved_between_photos_is_no_fixture(tmp_path):
     write(tmp_path, {index: photo(np.any(own, axis=0), seed=index) for index, own in enumerate(keys)})
     for record, own in zip(load_by_colour(tmp_path).records, keys, strict=True):
         assert_same_masks(cut_outs(record), own)
+
+
+def test_good_photos_past_the_limit_of_cutouts_are_not_called_faulty(good_keys):
+    assert load_dataset(good_keys, Harvester(None, max_cutouts=5)).left_out == {}

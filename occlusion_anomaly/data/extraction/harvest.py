@@ -86,7 +86,9 @@ class Harvester:
                 self._check_outlines(showing, category_id)
         for record in records:
             causes = [each["left_out"] for each in record["annotations"] if each.get("left_out")]
-            causes += ["no part found that lies wholly inside the frame"] * ("unlabelled" in record)
+            good = (each for each in record["annotations"] if each.get("good"))
+            spare = any(not is_cut(annotation_region(record, each), record) for each in good)  # past the limit
+            causes += ["no part found that lies wholly inside the frame"] * ("unlabelled" in record and not spare)
             if causes and not objects(record):
                 left_out.setdefault(record["file_name"], causes[0])
         return replace(
