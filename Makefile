@@ -1,6 +1,9 @@
 ENV := .conda
 BIN := $(ENV)/bin
 CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true) $(MAMBA_EXE) $(CONDA_EXE))
+# Detectron2 lists an old release of the formatter black as a requirement, which it never imports. pip would call
+# its absence an ERROR. It reads this variable as the value of "warn about conflicts".
+export PIP_NO_WARN_CONFLICTS := 0
 
 .PHONY: demo test test-plain lint env
 
@@ -32,5 +35,5 @@ $(ENV)/.created: environment.yml
 	touch $@
 
 $(ENV)/.installed: $(ENV)/.created setup.py
-	$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable '.[fit]'
 	touch $@

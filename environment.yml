@@ -16,6 +16,7 @@ dependencies:
   - setuptools=81
   - pip
   - pip:
+      - av==19.2.0
       - huggingface_hub==2.9.0
       - msgspec==0.23.0
       - nncf==3.4.0
@@ -23,6 +24,7 @@ dependencies:
       - opencv-python-headless==5.1.0.95
       - openvino==2026.5.1
       - safetensors==0.8.0
+      - simplejpeg==1.9.0
       - transformers==5.27.1
       - mypy==2.5.0
       - onnxruntime==1.32.0

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .inference.calibration import calibrate
     from .inference.inspection import Inspection
     from .inference.inspector import Inspector
-    from .inference.tracking import TrackedPart
+    from .inference.tracking.track import TrackedPart
     from .structures.parts import VERDICTS, Part
 
 __version__ = "0.1.0"

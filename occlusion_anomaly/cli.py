@@ -58,19 +58,21 @@ def _start(args: argparse.Namespace, **options: Any) -> "Run":
 
 
 def _inspect(args: argparse.Namespace) -> int:
-    from .inference.sinks import DRAWINGS, print_json_lines
+    from .inference.sinks import print_json_lines
     from .io.files import read_json, write_json
     from .io.labels.coco_export import to_coco
+    from .io.output_folder import DOCUMENT, REPORT
     from .io.sources import list_sources
 
-    sources = list_sources(args.inputs, skip=args.out / DRAWINGS)
-    run = _start(args, max_frames=args.max_frames, draw=args.draw, draw_video=args.video)
-    if run(sources, [print_json_lines] if args.jsonl else []):
-        run.report.write(args.out / "report.html")
+    def finish() -> None:
+        run.report.write(args.out / REPORT)
         if args.coco:
-            write_json(args.out / "results_coco.json", to_coco(read_json(args.out / "results.json")["images"]))
-        summary = f"{run.report.summary()}\nReport: {args.out / 'report.html'}"
-        print(summary, file=sys.stderr if args.jsonl else sys.stdout)
+            write_json(args.out / "results_coco.json", to_coco(read_json(args.out / DOCUMENT)["images"]))
+
+    sources = list_sources(args.inputs)
+    run = _start(args, max_frames=args.max_frames, draw=args.draw, draw_video=args.video)
+    if run(sources, [print_json_lines] if args.jsonl else [], finish):
+        print(f"{run.report.summary()}\nReport: {args.out / REPORT}", file=sys.stderr if args.jsonl else sys.stdout)
     return EXIT_UNREAD if run.report.unread else 0
 
 
@@ -147,7 +149,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command("inspect", _inspect, "judge the parts in images or video")
     add("model", type=Path, metavar="MODEL")
-    add("inputs", nargs="+", metavar="INPUT", help="an image, a folder, a video file or a camera's number")
+    add("inputs", nargs="+", metavar="INPUT", help="an image, a folder, a video file, a camera or an RTSP URL")
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results and the report")
     add("--max-frames", type=_positive, metavar="N", help="stop each video or camera after N frames")
     add("--no-draw", dest="draw", action="store_false", help="write no drawn images")
@@ -174,6 +176,9 @@ def run_command(run: Callable[[], int | None]) -> int:
         return run() or 0
     except (InputError, OSError, FloatingPointError) as error:
         print(f"error: {error}", file=sys.stderr)
+        return EXIT_WRONG_CALL
+    except MemoryError:
+        print("error: out of memory", file=sys.stderr)
         return EXIT_WRONG_CALL
     except ModuleNotFoundError as error:
         print(f"error: this command needs {error.name}, which is not installed; see the README", file=sys.stderr)

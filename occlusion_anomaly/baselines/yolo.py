@@ -40,7 +40,7 @@ def _yolov2() -> dict[str, Any]:
 
 def ultralytics_tasks() -> Any:
     """Its module of networks, with its analytics off."""
-    os.environ["YOLO_OFFLINE"] = "1"
+    os.environ["YOLO_OFFLINE"] = "true"
     # Importing it would otherwise limit OpenCV, OpenVINO and every child process to one thread.
     os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))
     threads = cv2.getNumThreads()

@@ -1,7 +1,9 @@
 """A training loader whose n-th sample depends only on the seed and n, so that a resumed run goes on exactly."""
 
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -44,5 +46,8 @@ def training_batches(
         raise InputError(f"the sampler {cfg.DATALOADER.SAMPLER_TRAIN} is not supported by this trainer")
     samples = _SeededSamples(records, mapper, (seed, comm.get_rank()))
     keys = islice(enumerate(map(int, order)), start * size, None)
+    # Tensors would come from workers through shared memory, of which a container has only 64 MB by default.
     workers = cfg.DATALOADER.NUM_WORKERS
-    return iter(DataLoader(samples, size, sampler=keys, num_workers=workers, collate_fn=list, generator=Generator()))
+    pack: Callable[[list[Record]], Any] = pickle.dumps if workers else list
+    batches = iter(DataLoader(samples, size, sampler=keys, num_workers=workers, collate_fn=pack, generator=Generator()))
+    return map(pickle.loads, batches) if workers else batches

@@ -4,7 +4,6 @@ import logging
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -25,6 +24,7 @@ from ..postprocessing.config import VerdictRule
 from ..structures.matching import match
 from ..structures.parts import Part
 from .onnx_graphs import float_graphs, quantised, record_inputs
+from .requirements import check_packages
 
 logger = logging.getLogger(__name__)
 GRAPH_PRECISIONS: tuple[Literal["int8", "float"], ...] = ("int8", "float")
@@ -41,13 +41,6 @@ class ParityError(InputError):
 def check_precision(precision: str) -> None:
     if precision not in PRECISIONS:
         raise InputError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
-
-
-def check_export_packages(precision: str) -> None:
-    """So that `fit` does not find one missing only after it has trained."""
-    for name in ("onnx", "openvino", *(() if precision == "float" else ("nncf", "onnxruntime"))):
-        if find_spec(name) is None:
-            raise ModuleNotFoundError(name=name)
 
 
 def _pairs(expected: Sequence[list[Part]], actual: Sequence[list[Part]]) -> list[tuple[Part, Part]]:
@@ -102,12 +95,14 @@ def write_graphs(source: Path, manifest: Manifest, folder: Path, precision: str 
         manifest = structs.replace(manifest, graphs=graphs, sha256=layout.checksums(folder))
         predictor = openvino_predictor(folder, manifest)
         actual = [predictor(scene, scale=1) for scene in scenes]
-        shift = float(np.median(_score_changes(_pairs(expected, actual))))
+        shift, low = np.quantile(_score_changes(_pairs(expected, actual)), (0.5, 0.01)).tolist()
         check = differences(
             expected, [[_shifted(part, shift, predictor.config.rule) for part in parts] for parts in actual]
         )
         if all(check[name] <= bound for name, bound in BOUNDS.items()):
-            return structs.replace(manifest, graphs=structs.replace(graphs, score_shift=shift, check=check))
+            graphs = structs.replace(graphs, score_shift=shift, score_drop=shift - low, check=check)
+            margin = max(predictor.config.rule.unsure_margin, graphs.score_drop * manifest.calibration.has_pass_limit)
+            return structs.replace(manifest.with_rule(unsure_margin=margin), graphs=graphs)
         metrics = ", ".join(f"{name} {check[name]} (at most {bound})" for name, bound in BOUNDS.items())
         logger.info("The %s graphs differ too much from the PyTorch model: %s", kind, metrics)
     raise ParityError(f"{source}: its {kind} graphs differ from the PyTorch model: {metrics}")
@@ -118,6 +113,7 @@ def export(
 ) -> Path:
     """Write a folder that runs without torch and Detectron2. Raises InputError if it would judge differently."""
     check_precision(precision)
+    check_packages(precision)
     source, target = Path(model), Path(out)
     manifest = layout.read_manifest(source)
     if layout.WEIGHTS not in manifest.sha256:

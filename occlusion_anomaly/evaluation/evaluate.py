@@ -10,6 +10,7 @@ from ..errors import FileError
 from ..inference.frame_sources import ImageResult, Result
 from ..inference.run import Run
 from ..io.files import write_json
+from ..io.output_folder import REPORT
 from ..io.sources import list_sources
 from ..visualization.report import ImageCard, TopK
 from .matching import ImageOutcome, compare
@@ -47,24 +48,27 @@ def evaluate(run: Run, labels: Path) -> Metrics | None:
     mistakes = TopK(MAX_MISTAKES)
 
     def score(result: Result) -> None:
-        assert isinstance(result, ImageResult)
+        if not isinstance(result, ImageResult):
+            return
         outcomes.append(compare(records[Path(str(result.source.location))], result.entry["parts"]))
         wrong = _mistakes(outcomes[-1], run.report.threshold)
         if wrong and result.thumbnail:
             mistakes.add(max(wrong)[0], ImageCard(result.source.name, [text for _, text in wrong], result.thumbnail))
 
-    if not run(list_sources(list(records)), [score]):
-        return None
-    metrics: Metrics = all_metrics(outcomes, dataset.categories) | {"not_scored": dataset.left_out}
-    for name, cause in dataset.left_out.items():
-        run.report.not_judged.add(0, ImageCard(name, [f"Not scored: {cause}"], None))
-    write_json(run.out / "metrics.json", metrics)
-    plot_anomaly(metrics, outcomes, run.out / "anomaly.png")
-    plot_localization(metrics, run.out / "localization.png")
-    headline = {key: format_metric(metrics[key]) for key in HEADLINE}
-    plots = {name: (run.out / f"{name}.png").read_bytes() for name in ("anomaly", "localization")}
-    run.report.write(run.out / "report.html", "evaluation.html", headline=headline, plots=plots, mistakes=mistakes)
-    return metrics
+    metrics: Metrics = {}
+
+    def finish() -> None:
+        metrics.update(all_metrics(outcomes, dataset.categories), not_scored=dataset.left_out)
+        for name, cause in dataset.left_out.items():
+            run.report.not_judged.add(0, ImageCard(name, [f"Not scored: {cause}"], None))
+        write_json(run.out / "metrics.json", metrics)
+        plot_anomaly(metrics, outcomes, run.out / "anomaly.png")
+        plot_localization(metrics, run.out / "localization.png")
+        headline = {key: format_metric(metrics[key]) for key in HEADLINE}
+        plots = {name: (run.out / f"{name}.png").read_bytes() for name in ("anomaly", "localization")}
+        run.report.write(run.out / REPORT, "evaluation.html", headline=headline, plots=plots, mistakes=mistakes)
+
+    return metrics if run(list_sources(list(records)), [score], finish) else None
 
 
 def _mistakes(image: ImageOutcome, threshold: float) -> list[tuple[float, str]]:

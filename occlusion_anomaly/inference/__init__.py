@@ -2,6 +2,6 @@
 
 from .inspection import Inspection
 from .inspector import Inspector
-from .tracking import TrackedPart
+from .tracking.track import TrackedPart
 
 __all__ = ["Inspection", "Inspector", "TrackedPart"]

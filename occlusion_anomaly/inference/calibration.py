@@ -1,35 +1,38 @@
 """Set the threshold from good parts that training did not see. With an exported model this needs no torch."""
 
-import itertools
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
 from tqdm import tqdm
 
-from ..errors import FileError, InputError
-from ..io.images import list_files, read_region
+from ..errors import FileError, InputError, naming
+from ..io.images import list_files, read_image, read_region
 from ..io.labels.load import labels_in
 from ..io.labels.names import says_defective
-from ..io.manifest import Calibration, Manifest
+from ..io.manifest import Manifest
 from ..io.model_folder import file_digest, write_manifest
 from ..io.rle import decode_region
-from ..postprocessing.config import DEFAULTS
+from ..postprocessing.config import BEND_SCORE, DEFAULTS, HEAD_SCORE, SURFACE_SCORE, VerdictRule
 from ..structures.parts import Part
 from ..structures.regions import Region, joined_masks
 from ..visualization.fit_page import describe_threshold
 from .inspector import Inspector
-from .score_statistics import outlier_limit, upper_limit
+from .quality.conditions import remeasured
+from .score_statistics import outlier_limit, upper_limit, weigh_scores
 
 logger = logging.getLogger(__name__)
 DEFAULT_FALSE_REJECT = 0.02
 UNSURE_RATE = 0.05  # of the good parts that show well enough to pass
 MIN_PILE_PARTS = 10
+MAX_MEASURED_PHOTOS = 30
+VISIBLE = "visible_fraction"
+Table = Mapping[str, np.ndarray]
 
 
 def check_false_reject(rate: float) -> None:
@@ -77,33 +80,99 @@ def list_piles(folder: Path) -> list[RealScene]:
     return scenes
 
 
-def with_limits(manifest: Manifest, scores: np.ndarray, visible: np.ndarray, calibration: Calibration) -> Manifest:
-    """Set the threshold and the unsure margin from the ``scores`` and ``visible`` fractions of good parts."""
-    threshold = upper_limit(scores, calibration.false_reject)
-    clear = scores[visible >= manifest.postprocessing.rule.min_visible]
+def score_table(parts: Sequence[Part]) -> dict[str, np.ndarray]:
+    """Each named score of the parts, and their visible fractions."""
+    rows = [{**part.anomaly_scores, VISIBLE: part.visible_fraction} for part in parts]
+    return {name: np.array([row[name] for row in rows]) for name in (rows[0] if rows else ())}
+
+
+def _totals(table: Table, rule: VerdictRule) -> np.ndarray:
+    rows = (dict(zip(table, values, strict=True)) for values in zip(*table.values(), strict=True))
+    return np.array([rule.anomaly_score(row, row[VISIBLE]) for row in rows])
+
+
+def with_all_scores(manifest: Manifest) -> Manifest:
+    """The model then gives every score that it can, those that its rule leaves out too."""
+    config = manifest.postprocessing
+    possible = [BEND_SCORE] * bool(config.outlines) + [SURFACE_SCORE] * bool(config.surfaces)
+    return manifest.with_rule(weights=dict.fromkeys(possible, 0.0) | config.rule.weights)
+
+
+def with_weights(manifest: Manifest, good: Table) -> Manifest:
+    """Weigh the named scores, on the `score_table` of ``good`` parts and on the model's synthetic defects."""
+    head = manifest.with_rule(weights={HEAD_SCORE: 1.0}).postprocessing.rule
+    defective = {name: np.array(values) for name, values in manifest.calibration.synthetic_defects.items()}
+    tables = [{**table, HEAD_SCORE: _totals(table, head)} for table in (good, defective)]
+    weights, offsets = weigh_scores(*({k: v for k, v in table.items() if k != VISIBLE} for table in tables))
+    return manifest.with_rule(weights=weights, offsets=offsets)
+
+
+def with_limits(manifest: Manifest, good: Table, **calibration: Any) -> Manifest:
+    """Set the threshold and the unsure margin from the `score_table` of good parts.
+
+    The margin is at least what the graphs may score below the PyTorch weights, so that none passes what those reject.
+    """
+    record = structs.replace(manifest.calibration, has_pass_limit=True, **calibration)
+    rule = manifest.postprocessing.rule
+    scores = _totals(good, rule)
+    threshold, clear = upper_limit(scores, record.false_reject), scores[good[VISIBLE] >= rule.min_visible]
     passing = upper_limit(clear if len(clear) >= MIN_PILE_PARTS else scores, UNSURE_RATE)
-    manifest = manifest.with_rule(threshold=threshold, unsure_margin=max(0.0, threshold - passing))
-    return structs.replace(manifest, calibration=structs.replace(calibration, has_pass_limit=True))
+    margin = max(manifest.graphs.score_drop if manifest.graphs else 0.0, threshold - passing)
+    return structs.replace(manifest.with_rule(threshold=threshold, unsure_margin=margin), calibration=record)
 
 
 def calibrate_on_piles(
     inspector: Inspector, scenes: Sequence[RealScene], false_reject: float, progress: bool
 ) -> Manifest:
-    """The inspector's manifest with new limits. Parts that score far above the others are named and left out."""
-    found, rule = [], inspector.manifest.postprocessing.rule
+    """The inspector's manifest with new weights and limits. Parts far above the others are named and left out."""
+    found, manifest = [], inspector.manifest
+    inspector.use(with_all_scores(manifest))
     for scene in tqdm(scenes, "Calibrating", unit="pile", disable=not progress):
-        parts = scene.good_parts(inspector(scene.path).parts)
-        found += [(scene.path, part) for part in parts if part.visible_fraction >= rule.min_calibrated]
+        try:
+            parts = scene.good_parts(inspector(scene.path).parts)
+        except FileError as error:
+            logger.warning("%s; it is left out", error)
+            continue
+        found += [(scene.path, p) for p in parts if p.visible_fraction >= manifest.postprocessing.rule.min_calibrated]
     if len(found) < MIN_PILE_PARTS:
         cause = f"only {len(found)} parts were found in view here; {MIN_PILE_PARTS} are needed"
         raise FileError(scene.path.parent, cause)
-    scores, visible = np.array([(part.anomaly_score, part.visible_fraction) for _, part in found]).T
+    table = score_table([part for _, part in found])
+    manifest = with_weights(manifest, table)
+    scores = _totals(table, manifest.postprocessing.rule)
     usual = scores <= outlier_limit(scores)
-    for path, part in itertools.compress(found, ~usual):
-        about = f"the part at x {part.centre[0]:.0f}, y {part.centre[1]:.0f} scores {part.anomaly_score:.1f}"
-        logger.warning("%s: %s, far above the others, and is left out; is it defective?", path, about)
-    calibration = Calibration(false_reject, "real piles", int(usual.sum()))
-    return with_limits(inspector.manifest, scores[usual], visible[usual], calibration)
+    table = {name: values[usual] for name, values in table.items()}
+    manifest = with_limits(manifest, table, false_reject=false_reject, source="real piles", parts=int(usual.sum()))
+    for (path, part), score, kept in zip(found, scores, usual, strict=True):
+        if not kept or score > manifest.postprocessing.rule.threshold:
+            about = f"the part at x {part.centre[0]:.0f}, y {part.centre[1]:.0f} scores {score:.1f}"
+            fate = "above the new threshold" if kept else "far above the others, and is left out"
+            logger.warning("%s: %s, %s; is it defective?", path, about, fate)
+    return manifest
+
+
+def _with_present_conditions(inspector: Inspector, scenes: Sequence[RealScene]) -> Manifest:
+    manifest, photos = inspector.manifest, []
+    for scene in scenes[:: len(scenes) // MAX_MEASURED_PHOTOS + 1]:
+        with naming(scene.path):
+            photos.append(inspector.shown(read_image(scene.path, manifest.image_quality.white_level)))
+    with naming(scenes[0].path.parent):
+        quality = remeasured(photos, inspector.predictor, manifest.image_quality, inspector.region)
+    if (old := manifest.image_quality.conditions) and (new := quality.conditions):
+        light = np.divide(old.gain, new.gain)
+        belt = np.divide(new.background, old.background) / light
+        ratios = (", ".join(f"{value:.2f}" for value in each) for each in (light, belt))
+        logger.info(
+            "Against before: scale %.2f; in blue, green and red, light %s and belt %s.", new.zoom / old.zoom, *ratios
+        )
+    return structs.replace(manifest, image_quality=quality)
+
+
+def _stricter(manifest: Manifest) -> Manifest:
+    """A model from before the verdict "unsure", with the rest of the rule that came with it."""
+    config = structs.replace(manifest.postprocessing, max_gap=DEFAULTS.max_gap, max_excess=DEFAULTS.max_excess)
+    config = config.with_rule(min_visible=max(config.rule.min_visible, DEFAULTS.rule.min_visible))
+    return structs.replace(manifest, postprocessing=config)
 
 
 def calibrate(
@@ -117,8 +186,9 @@ def calibrate(
     runtime: str | None = None,
     progress: bool = False,
 ) -> float:
-    """Set a saved model's threshold from unlabelled photos of piles of good parts. The default rate is the model's.
+    """Set a saved model's limits from unlabelled photos of piles of good parts. The default rate is the model's.
 
+    The line's scale, light and belt are measured again first.
     ``region`` is a mask image that replaces the model's region of interest, and ``min_visible`` the
     share of a part that must show for it to pass.
     Piles that `fit` trained on are passed over, since they would make the threshold too strict. Returns the threshold.
@@ -127,17 +197,18 @@ def calibrate(
     rate = inspector.manifest.calibration.false_reject if false_reject is None else false_reject
     check_false_reject(rate)
     before = inspector.manifest.postprocessing.rule
-    if min_visible is None:  # a model from before the verdict "unsure" now gets the whole of the stricter rule
-        keeps = inspector.manifest.calibration.has_pass_limit
-        min_visible = before.min_visible if keeps else max(before.min_visible, DEFAULTS.rule.min_visible)
-    check_min_visible(min_visible)
-    inspector.use(inspector.manifest.with_rule(min_visible=min_visible))
+    manifest = inspector.manifest if inspector.manifest.calibration.has_pass_limit else _stricter(inspector.manifest)
+    if min_visible is not None:
+        check_min_visible(min_visible)
+        manifest = manifest.with_rule(min_visible=min_visible)
+    inspector.use(manifest)
     trained = inspector.manifest.trained_piles
     scenes = [scene for scene in list_piles(Path(piles)) if file_digest(scene.path) not in trained]
     if not scenes:
         raise FileError(Path(piles), "the model was trained on all of these piles; photograph others")
     if region:
         inspector.region = read_region(Path(region))
+    inspector.use(_with_present_conditions(inspector, scenes))
     manifest = calibrate_on_piles(inspector, scenes, rate, progress)
     if inspector.region is not None:
         manifest = manifest.with_region(inspector.region)

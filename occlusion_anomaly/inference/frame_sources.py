@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from threading import Event
 from typing import TypeVar
 
-from ..io.images import encode_jpeg
+from ..io.images import encode_drawing, encode_jpeg
 from ..io.prefetch import prefetch
 from ..io.results import Entry
 from ..io.sources import Source
@@ -54,10 +53,16 @@ class FrameResult:
 
 @dataclass(frozen=True)
 class VideoEnd:
+    source: Source
     dropped: int  #: frames that came too fast to be judged
+    flickers: int  #: doubtful detections that belong to no part
 
 
-Result = ImageResult | TrackResult | FrameResult | VideoEnd
+class Unfinished:
+    """The run ends before its sources do."""
+
+
+Result = ImageResult | TrackResult | FrameResult | VideoEnd | Unfinished
 
 
 def until(stop: Event, items: Iterable[Item]) -> Iterator[Item]:
@@ -80,19 +85,19 @@ def image_results(
 def video_results(inspector: Inspector, source: Source, frames: Iterable[VideoFrame]) -> Iterator[Result]:
     for step in inspector.inspect_video(source, frames):
         if step.result and step.result.error:
-            yield ImageResult(Source(step.result.file_name, Path(step.result.file_name)), step.result.to_json())
+            yield ImageResult(Source(step.result.file_name, step.result.file_name), step.result.to_json())
         if step.result and step.frame:
             yield FrameResult(source, step.frame, step.result, step.ids)
         for tracked in step.finished:
             yield TrackResult(tracked.to_json(), _close_up(tracked.view.surroundings, tracked.part))
-    yield VideoEnd(step.dropped)
+    yield VideoEnd(source, step.dropped, step.flickers)
 
 
 def _with_pictures(source: Source, result: Inspection, draw: bool) -> ImageResult:
     if result.image is None:
         return ImageResult(source, result.to_json())
     picture = result.plot()
-    drawing = encode_jpeg(picture) if draw and not result.error else None
+    drawing = encode_drawing(picture) if draw and not result.error else None
     thumbnail = encode_jpeg(resize(picture, 1 / -(-max(picture.shape) // THUMBNAIL_SIDE)))
     close_ups = [_close_up(Region(0, 0, result.image), part) for part in result.parts]
     return ImageResult(source, result.to_json(), drawing, thumbnail, close_ups or [None])

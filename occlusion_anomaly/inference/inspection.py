@@ -26,11 +26,13 @@ class Inspection:
     parts: list[Part] = field(default_factory=list)
     error: str | None = None  #: only from the methods of `Inspector` that judge many images
     image: np.ndarray | None = field(default=None, repr=False, compare=False)  #: BGR; not a copy of a given array
+    measures: dict[str, Any] = field(default_factory=dict)  #: its light, scale and blur, against the model's photos
 
     def to_json(self) -> dict[str, Any]:
         """This image's entry in results.json."""
         about = {"error": self.error} if self.error else {"width": self.width, "height": self.height}
-        return {"file_name": self.file_name, **about, "parts": [part.to_json() for part in self.parts]}
+        measures = {"measures": self.measures} if self.measures else {}
+        return {"file_name": self.file_name, **about, **measures, "parts": [part.to_json() for part in self.parts]}
 
     def to_coco(self) -> dict[str, Any]:
         """A COCO labels file's content, with polygons that a labelling tool can edit."""

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +19,11 @@ from ..io.sources import Source, list_sources
 from ..io.video import VideoFrame
 from ..postprocessing.predictor import Predictor
 from ..postprocessing.region_of_interest import blanked_outside
-from .image_quality import check_image, check_parts
 from .inspection import Inspection
 from .openvino_backend import openvino_predictor
-from .tracking import PATIENCE, TrackedPart, Tracker
+from .quality.drift import Frame
+from .tracking.track import TrackedPart
+from .tracking.tracker import PATIENCE, Tracker
 
 logger = logging.getLogger(__name__)
 RUNTIMES = ("openvino", "torch")
@@ -29,13 +31,14 @@ RUNTIMES = ("openvino", "torch")
 
 @dataclass(frozen=True)
 class VideoStep:
-    """One frame's result. The last step of a source has no ``frame``, and a ``result`` only if the source failed."""
+    """One frame's result. A step without a ``frame`` has a ``result`` only if the source or the tracking failed."""
 
     result: Inspection | None
     frame: VideoFrame | None = None
     ids: list[int] = field(default_factory=list)  #: of the result's parts
     finished: list[TrackedPart] = field(default_factory=list)
     dropped: int = 0  #: frames so far that came too fast to be judged
+    flickers: int = 0  #: doubtful detections so far that belong to no part
 
 
 def load_predictor(
@@ -88,15 +91,19 @@ class Inspector:
             raise InputError(result.error) if isinstance(image, np.ndarray) else FileError(Path(image), result.error)
         return result
 
+    def shown(self, image: np.ndarray) -> np.ndarray:
+        """What the model sees of a BGR image."""
+        return image if self.region is None else blanked_outside(image, self.region)
+
     def _inspect(self, name: str, image: np.ndarray) -> Inspection:
+        measures: dict[str, Any] = {}
         try:
-            shown = image if self.region is None else blanked_outside(image, self.region)
-            check_image(shown, self.manifest.image_quality, self.predictor.image_scale)
-            parts = self.predictor(shown, inside=self.region)
-            check_parts(shown, parts, self.predictor, self.manifest.image_quality)
+            parts = Frame(self.shown(image), self.predictor, self.manifest.image_quality, self.region, measures).parts()
         except (InputError, FloatingPointError) as error:
-            return Inspection(name, error=str(error), image=image)
-        return Inspection(name, image.shape[1], image.shape[0], parts, image=image)
+            return Inspection(name, error=str(error), image=image, measures=measures)
+        except MemoryError:
+            return Inspection(name, error="there is not enough memory to judge it")
+        return Inspection(name, image.shape[1], image.shape[0], parts, image=image, measures=measures)
 
     def inspect_images(self, sources: Iterable[Source]) -> Iterator[Inspection]:
         """The next images are decoded meanwhile. One that cannot be judged gives a result with an ``error``."""
@@ -114,26 +121,31 @@ class Inspector:
         """However ``frames`` end, the last step gives the parts that were still in view."""
         tracker, dropped, failure = Tracker(source.name), 0, None
         try:
-            for index, frame in enumerate(frames):
-                result = self._inspect(f"{source.name}#{frame.number:06d}", frame.image)
-                ids, finished = tracker.update(result.parts, frame.number, frame.image)
-                dropped = frame.number - index
-                yield VideoStep(result, frame, ids, finished, dropped)
+            for frame in frames:
+                result, dropped = self._inspect(f"{source.name}#{frame.number:06d}", frame.image), frame.dropped
+                ids, finished = ([], []) if result.error else tracker.update(result.parts, frame.number, frame.image)
+                yield VideoStep(result, frame, ids, finished, dropped, tracker.flickers)
+                if cause := tracker.lost_belt():
+                    yield VideoStep(Inspection(source.name, error=cause))
         except FileError as error:
             failure = Inspection(source.name, error=error.cause)
-        yield VideoStep(failure, finished=tracker.finish(), dropped=dropped)
+        finished = tracker.finish()
+        yield VideoStep(failure, None, [], finished, dropped, tracker.flickers)
 
     def track(self, video: str | PathLike[str] | int, max_frames: int | None = None) -> Iterator[TrackedPart]:
         """Each part of a video file or a camera once, as soon as it has left the frame.
 
-        Raises InputError if the source fails, or if 50 frames in a row cannot be judged, or none can.
+        Raises InputError if the source fails, the belt is lost, or 50 frames in a row, or all, cannot be judged.
         """
-        source, *others = list_sources([video if isinstance(video, int) else Path(video)])
+        source, *others = list_sources([video if isinstance(video, int) else fspath(video)])
         if others or source.is_image:
             raise FileError(str(video), "not a video file or a camera")
         failures, error, any_judged = 0, None, False  # the failures are those in a row
-        for step in self.inspect_video(source, islice(source.frames(), max_frames)):
+        frames = islice(source.frames(self.manifest.image_quality.frame_size), max_frames)
+        for step in self.inspect_video(source, frames):
             yield from step.finished
+            if step.result and not step.frame:
+                raise FileError(source.name, str(step.result.error))
             if step.result and step.frame:
                 error = step.result.error
                 failures, any_judged = failures + 1 if error else 0, any_judged or not error
@@ -141,9 +153,9 @@ class Inspector:
                 raise FileError(source.name, error)
             if error and step.result and step.frame:
                 logger.warning("%s: %s", step.result.file_name, error)
-        if step.result:  # the source itself failed
-            raise FileError(source.name, str(step.result.error))
         if error and not any_judged:
             raise FileError(source.name, error)
         if step.dropped:
             logger.warning("%s: %d frames came too fast and were dropped", source.name, step.dropped)
+        if step.flickers:
+            logger.info("%s: %d doubtful detections were too brief to count as parts", source.name, step.flickers)

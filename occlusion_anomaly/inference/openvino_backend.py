@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import FileError
+from ..errors import FileError, InputError
 from ..io.manifest import Manifest
 from ..io.model_folder import HEAD_GRAPH, PROPOSAL_GRAPH, read_checked
 from ..postprocessing.pipeline import OrientedPipeline
@@ -21,6 +21,10 @@ def block_telemetry() -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime, which NNCF imports, would write a device id
     modules: dict[str, Any] = sys.modules
     modules.setdefault("openvino_telemetry", None)
+
+
+class BackendError(InputError):
+    """OpenVINO does not work on this machine."""
 
 
 class Graph:
@@ -37,7 +41,12 @@ class Graph:
         if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
             options["INFERENCE_NUM_THREADS"] = int(threads)
         core = openvino.Core()
-        self._request = core.compile_model(core.read_model(onnx), "CPU", options).create_infer_request()
+        try:
+            self._request = core.compile_model(core.read_model(onnx), "CPU", options).create_infer_request()
+        except RuntimeError as error:
+            remedy = "without AVX2, install openvino<2026, or use --runtime torch"
+            cause = str(error).strip().splitlines()[-1]
+            raise BackendError(f"OpenVINO cannot run the model on this CPU ({cause}); {remedy}") from None
         self._lock = threading.Lock()
 
     def __call__(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:

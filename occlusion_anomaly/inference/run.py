@@ -2,21 +2,23 @@
 
 import signal
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from ..errors import FileError
+from ..io.output_folder import OUTPUTS, REPORT, new_run
 from ..io.results import results_writer
 from ..io.sources import Source
 from ..visualization.report import Report
 from .distributed import DistributedContext
-from .frame_sources import Result, image_results, until, video_results
+from .frame_sources import Result, Unfinished, image_results, until, video_results
 from .inspector import Inspector
 from .sinks import Drawings, Sink, log_errors, to_files, to_report
 
@@ -35,38 +37,56 @@ class Run:
         self.report = Report(self.inspector.folder, self.inspector.manifest)
         self._stop = threading.Event()
 
-    def __call__(self, sources: Sequence[Source], sinks: Sequence[Sink] = ()) -> bool:
-        """Whether this is the process that writes the results; it should then write ``report``.
+    def __call__(
+        self, sources: Sequence[Source], sinks: Sequence[Sink] = (), finish: Callable[[], None] | None = None
+    ) -> bool:
+        """Whether this is the process that writes the results. ``sinks`` get them too.
 
-        ``sinks`` get the results too. Ctrl-C keeps what was judged, and is raised again afterwards unless it ended
-        a camera that was the last source.
+        ``finish`` writes whatever follows from all results, in place of the plain report. However the run ends, what
+        was judged is kept. Ctrl-C is raised again afterwards, unless it ended a camera that was the last source.
         """
-        drawings = Drawings(self.out, sources, self.draw_video)
+        for source in sources:
+            if isinstance(source.location, Path) and self._would_move(source.location.resolve()):
+                raise FileError(source.location, "it lies among the results that this run would replace; change --out")
         images = [source for source in sources if source.is_image]
-        videos = [source for source in sources if not source.is_image]
         judged = image_results(self.inspector, images, self.context, self._stop, self.draw)
         if self.context.rank:
             for _ in judged:
                 pass
             return False
-        current = None
-        with results_writer(self.out) as writer, closing(drawings), _stopping_on_signals(self._stop):
-            sinks = [log_errors, drawings, partial(to_files, writer), partial(to_report, self.report), *sinks]
-            _drain(tqdm(judged, "Judging", len(images), unit="image", disable=not (self.progress and images)), sinks)
-            for current in until(self._stop, videos):
-                frames = islice(current.frames(), self.max_frames)
-                counted = tqdm(frames, current.name, unit="frame", disable=not self.progress)
-                _drain(video_results(self.inspector, current, until(self._stop, counted)), sinks)
-        if self._stop.is_set() and not (current and current is videos[-1] and current.is_camera):
-            self.report.write(self.out / "report.html")
-            raise KeyboardInterrupt
+        counted = tqdm(judged, "Judging", len(images), unit="image", disable=not (self.progress and images))
+        with new_run(self.out):
+            self.report.write(self.out / REPORT)  # for a run that is killed
+            try:
+                self._write(chain(counted, self._video_results(sources)), sources, sinks)
+            except BaseException:
+                for sink in (*sinks, lambda _: self.report.write(self.out / REPORT)):
+                    with suppress(FileError):  # the first error is the one to report
+                        sink(Unfinished())
+                raise
+            self.report.finished = True
+            (finish or partial(self.report.write, self.out / REPORT))()
         return True
 
+    def _would_move(self, path: Path) -> bool:
+        return any(path.is_relative_to(self.out.resolve() / name) for name in OUTPUTS)
 
-def _drain(results: Iterable[Result], sinks: Sequence[Sink]) -> None:
-    for result in results:
-        for sink in sinks:
-            sink(result)
+    def _write(self, results: Iterable[Result], sources: Sequence[Source], sinks: Sequence[Sink]) -> None:
+        drawings = Drawings(self.out, sources, self.draw_video)
+        with results_writer(self.out) as writer, closing(drawings), _stopping_on_signals(self._stop):
+            sinks = [partial(to_files, writer), partial(to_report, self.report), log_errors, drawings, *sinks]
+            for result in results:
+                for sink in sinks:
+                    sink(result)
+
+    def _video_results(self, sources: Sequence[Source]) -> Iterator[Result]:
+        videos, current = [source for source in sources if not source.is_image], None
+        for current in until(self._stop, videos):
+            frames = islice(current.frames(self.inspector.manifest.image_quality.frame_size), self.max_frames)
+            counted = tqdm(frames, current.name, unit="frame", disable=not self.progress)
+            yield from video_results(self.inspector, current, until(self._stop, counted))
+        if self._stop.is_set() and not (current and current is videos[-1] and current.is_camera):
+            raise KeyboardInterrupt
 
 
 @contextmanager

@@ -1,14 +1,20 @@
-"""Limits for anomaly scores, from the scores of good parts."""
+"""Weights and limits for anomaly scores, from the scores of good parts and of synthetic defects."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 
 import numpy as np
 
+from ..postprocessing.config import HEAD_SCORE
+
 MAX_OCCLUSION_CORRECTION = 2.0
 MIN_ABOVE = 3  # scores above the one that becomes a limit, so that no single odd one decides it
 OUTLIER = 4.0  # robust standard deviations above the median
+OFFSET, GAIN = 0.5, 1.5  # in standard deviations: from where a further score counts, and how much beside the head's
+MIN_GAIN = 0.02  # in recall; less may be chance
+MIN_SPREAD = 0.02
+RATES = np.linspace(0.01, 0.1, 10)  # the false-reject rates over which weights are compared
 
 _probit = NormalDist().inv_cdf
 
@@ -17,7 +23,8 @@ def upper_limit(scores: Sequence[float] | np.ndarray, rate: float) -> float:
     """The score that a further good part exceeds with a chance of about ``rate``, if it is like these.
 
     It is as likely to take any of the n + 1 ranks, so with enough scores this is the conformal quantile: the score
-    of rank (n + 1)(1 - rate). With fewer, a normal tail is fitted to their upper half without the highest.
+    of rank (n + 1)(1 - rate). With fewer, a normal tail is fitted to their upper half without the highest. It is
+    never taken above the conformal quantile, where there is one.
     """
     ranked, count = np.sort(scores), len(scores)
     rank = math.ceil((count + 1) * (1 - rate) - 1e-9)
@@ -28,7 +35,8 @@ def upper_limit(scores: Sequence[float] | np.ndarray, rate: float) -> float:
         return float(ranked[-1])
     places = np.array([_probit((each + 1) / (count + 1)) for each in ranks])
     slope, intercept = np.polyfit(places, ranked[ranks], 1)
-    return float(intercept + slope * _probit(1 - rate))
+    fitted = float(intercept + slope * _probit(1 - rate))
+    return min(fitted, float(ranked[rank - 1])) if rank <= count else fitted
 
 
 def outlier_limit(scores: Sequence[float] | np.ndarray) -> float:
@@ -45,3 +53,32 @@ def occlusion_correction(scores: np.ndarray, visible_fractions: np.ndarray) -> f
     rise = np.quantile(scores[covered], 0.9) - np.quantile(scores[clear], 0.9)
     cover = max(0.05, visible_fractions[clear].mean() - visible_fractions[covered].mean())
     return float(np.clip(rise / cover, 0, MAX_OCCLUSION_CORRECTION))
+
+
+def _median_and_spread(scores: np.ndarray) -> tuple[float, float]:
+    median, high = np.quantile(scores, (0.5, 0.84))
+    return float(median), max(MIN_SPREAD, float(high - median))
+
+
+def weigh_scores(
+    good: Mapping[str, np.ndarray], defective: Mapping[str, np.ndarray]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """A `VerdictRule`'s weights and offsets, from the named scores of good and of defective parts.
+
+    A score is added to the head's only if more defects are then caught at the same false-reject rates. One that is
+    noise for this part, as the bend is where parts tilt, is left out.
+    """
+
+    def recall(totals: Sequence[np.ndarray]) -> float:
+        return float(np.mean(totals[1][:, None] > np.quantile(totals[0], 1 - RATES)))
+
+    weights, offsets = {HEAD_SCORE: 1.0}, {}
+    names = sorted((good.keys() & defective.keys()) - {HEAD_SCORE})
+    totals = [each[HEAD_SCORE] for each in (good, defective)] if names else []
+    for name in names:
+        median, spread = _median_and_spread(good[name])
+        offset, weight = median + OFFSET * spread, GAIN * _median_and_spread(good[HEAD_SCORE])[1] / spread
+        more = [t + weight * np.maximum(s[name] - offset, 0) for t, s in zip(totals, (good, defective), strict=True)]
+        if recall(more) > recall(totals) + MIN_GAIN:
+            weights[name], offsets[name], totals = round(weight, 4), round(offset, 4), more
+    return weights, offsets

@@ -6,18 +6,18 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from ..errors import FileError
-from ..io.results import Entry, ResultsWriter, rows
+from ..io.files import write_bytes, writing
+from ..io.output_folder import DRAWINGS
+from ..io.results import UNFINISHED, Entry, ResultsWriter, rows
 from ..io.sources import Source
 from ..io.video import VideoWriter
 from ..visualization.overlay import draw_parts
 from ..visualization.report import Report
-from .frame_sources import FrameResult, ImageResult, Result, TrackResult, VideoEnd
+from .frame_sources import FrameResult, ImageResult, Result, TrackResult, Unfinished, VideoEnd
 
 logger = logging.getLogger(__name__)
 
 Sink = Callable[[Result], None]
-DRAWINGS = "drawn"
 
 
 def rows_of(result: Result) -> Iterator[tuple[Entry, bytes | None]]:
@@ -26,16 +26,19 @@ def rows_of(result: Result) -> Iterator[tuple[Entry, bytes | None]]:
         yield from zip(rows(result.entry), result.close_ups, strict=True)
     elif isinstance(result, TrackResult):
         yield result.row, result.close_up
+    elif isinstance(result, Unfinished):
+        yield UNFINISHED, None
 
 
 def log_errors(result: Result) -> None:
     if isinstance(result, ImageResult) and "error" in result.entry:
-        logger.error("%s: %s", result.source.location, result.entry["error"])
+        logger.error("%s: %s", result.source.shown, result.entry["error"])
 
 
 def print_json_lines(result: Result) -> None:
     for row, _ in rows_of(result):
-        print(json.dumps(row), flush=True)
+        with writing("standard output"):
+            print(json.dumps(row), flush=True)
 
 
 def to_files(writer: ResultsWriter, result: Result) -> None:
@@ -61,6 +64,7 @@ def to_report(report: Report, result: Result) -> None:
         report.frames += not result.inspection.error
     elif isinstance(result, VideoEnd):
         report.dropped += result.dropped
+        report.flickers += result.flickers
 
 
 class Drawings:
@@ -70,14 +74,10 @@ class Drawings:
         self.folder, self.videos = out / DRAWINGS, videos
         self._numbers = {source: number for number, source in enumerate(sources)}
         self._video: VideoWriter | None = None
-        drawings = self.folder.resolve()
-        for source in sources:
-            if isinstance(source.location, Path) and source.location.resolve().is_relative_to(drawings):
-                raise FileError(source.location, "it lies among the drawings that this run would replace; change --out")
 
     def __call__(self, result: Result) -> None:
         if isinstance(result, ImageResult) and result.drawing:
-            self._path(result.source, ".jpg").write_bytes(result.drawing)
+            write_bytes(self._path(result.source, ".jpg"), result.drawing)
         elif isinstance(result, FrameResult) and self.videos:
             self._video = self._video or VideoWriter(self._path(result.source, ".mp4"))
             self._video.write(draw_parts(result.frame.image, result.inspection.parts, result.ids), result.frame.rate)
@@ -91,5 +91,4 @@ class Drawings:
 
     def _path(self, source: Source, suffix: str) -> Path:
         stem = re.sub(r"[^\w-]", "_", Path(source.name).stem)[:50]
-        self.folder.mkdir(parents=True, exist_ok=True)
         return self.folder / f"{self._numbers[source]:05d}_{stem}{suffix}"

@@ -1,32 +1,42 @@
 """The one image reader and writer. An image is (H, W, 3) uint8 in BGR order, as OpenCV has it."""
 
 import os
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ..errors import FileError, InputError
-from .files import write_bytes
+from .decoding import check_size, decode, read_header, upright_size
+from .files import read_bytes, write_bytes
+from .output_folder import outputs_among
 
-MAX_PIXELS = 64_000_000
-#: Includes formats that cannot be read, so that such a photo is an error and is not passed over.
-IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".gif", ".jp2"}
-    | {".avif", ".heic", ".heif", ".dng"}
+#: Most of these are TIFF files inside, whose first page is only a preview.
+RAW_SUFFIXES = frozenset(
+    {".dng", ".raw", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".srf", ".sr2", ".orf", ".rw2", ".raf", ".pef"}
+    | {".srw", ".x3f", ".3fr", ".iiq", ".rwl"}
 )
+#: Includes formats that cannot be read, so that such a photo is an error and is not passed over.
+IMAGE_SUFFIXES = RAW_SUFFIXES | frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pnm", ".gif"}
+    | {".jp2", ".avif", ".heic", ".heif", ".jxl", ".exr", ".tga"}
+)
+#: A JPEG comment, by which our drawings are known wherever they are copied.
+DRAWING_HEADER = b"\xff\xfe\x00\x1cdrawn by occlusion-anomaly"
+HOT_PIXELS = 1e-4  # the share of an image's values that may lie above its white
 
 
 def list_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
-    """Matching files in a folder and its subfolders, by name. Hidden files and folders are passed over."""
+    """Matching files in a folder and its subfolders, by name. Hidden ones and our own outputs are passed over."""
     found = []
     for root, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
         above = {each.resolve() for each in (Path(root), *Path(root).parents)}  # a link to one of these is a loop
-        folders[:] = [name for name in folders if name[0] != "." and Path(root, name).resolve() not in above]
-        found += [Path(root, name) for name in names if name[0] != "." and Path(name).suffix.lower() in suffixes]
+        wanted = {name for name in (*folders, *names) if name[0] != "."} - outputs_among(Path(root))
+        folders[:] = [name for name in folders if name in wanted and Path(root, name).resolve() not in above]
+        found += [Path(root, name) for name in names if name in wanted and Path(name).suffix.lower() in suffixes]
     return sorted(found)
 
 
@@ -35,51 +45,31 @@ def _refuse(error: OSError) -> None:
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
+def _contents(path: str | Path) -> Iterator[bytes]:
+    """What goes wrong in the block is an error that names the file."""
+    data = read_bytes(Path(path))
     try:
-        with Image.open(path) as image:
-            _check_size(*image.size)
-            if image.format != "MPO" and getattr(image, "is_animated", False):
-                raise InputError("it holds several pages or frames; save each as its own image")
-            yield image
-    except UnidentifiedImageError:
-        raise FileError(path, "not an image in a supported format (JPEG, PNG, TIFF, BMP, WebP)") from None
-    except (OSError, ValueError, SyntaxError, TypeError, EOFError, cv2.error, Image.DecompressionBombError) as error:
-        raise FileError(path, getattr(error, "strerror", None) or str(error)) from None
-
-
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise InputError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+        if Path(path).suffix.lower() in RAW_SUFFIXES:
+            raise InputError("raw photos cannot be read; save it as PNG, TIFF or JPEG")
+        if DRAWING_HEADER in data[:64]:
+            raise InputError("it is a drawing of an earlier run's verdicts, not a photo")
+        yield data
+    except (OSError, ValueError, SyntaxError, TypeError, IndexError, EOFError, struct.error, cv2.error) as error:
+        raise FileError(path, str(error)) from None
+    except MemoryError:
+        raise FileError(path, "there is not enough memory to decode it") from None
 
 
 def image_size(path: str | Path) -> tuple[int, int]:
     """The (width, height) that `read_image` would give."""
-    with _opened(path) as image:
-        # Pillow turns a TIFF by itself. Asking a PNG for its tag would decode it.
-        tagged = image.format != "TIFF" and "exif" in image.info
-        return image.size[::-1] if tagged and image.getexif().get(ExifTags.Base.Orientation, 1) > 4 else image.size
-
-
-def _decode(path: str | Path, image: Image.Image) -> np.ndarray:
-    if image.format in ("PNG", "TIFF", "PPM") and not image.has_transparency_data and image.mode != "CMYK":
-        # These can be deeper than 8 bits, which Pillow drops from colour images.
-        pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
-        if pixels is None:
-            raise InputError(f"the {image.format} is damaged or ends early")
-        if image.format == "TIFF":
-            image.load()  # OpenCV leaves the strips that it cannot read black
-        return pixels
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.has_transparency_data:
-        return cv2.cvtColor(np.asarray(image.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
-    return cv2.cvtColor(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), cv2.COLOR_RGB2BGR)
+    with _contents(path) as data:
+        return upright_size(read_header(data))
 
 
 def read_image(path: str | Path, white_level: int = 0) -> np.ndarray:
     """Read an image the way a viewer shows it: turned by its EXIF tag, with white behind transparency."""
-    with _opened(path) as image:
-        return as_bgr(_decode(path, image), white_level)
+    with _contents(path) as data:
+        return as_bgr(decode(data), white_level)
 
 
 def common_white_level(paths: Sequence[Path]) -> int:
@@ -87,8 +77,8 @@ def common_white_level(paths: Sequence[Path]) -> int:
     deep = [path for path in paths if path.suffix.lower() in (".png", ".tif", ".tiff", ".pgm", ".ppm")]
     levels = [0]
     for path in deep[:: len(deep) // 40 + 1]:
-        with suppress(FileError), _opened(path) as image:  # whoever reads it in earnest reports it
-            if (pixels := _decode(path, image)).dtype == np.uint16:
+        with suppress(FileError), _contents(path) as data:  # whoever reads it in earnest reports it
+            if (pixels := decode(data)).dtype == np.uint16:
                 levels.append(_white(pixels))
     return max(levels)
 
@@ -101,12 +91,12 @@ def as_bgr(pixels: np.ndarray, white_level: int = 0) -> np.ndarray:
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
     if pixels.ndim not in (2, 3) or channels not in (1, 3, 4) or not pixels.size:
         raise InputError(f"an image must have the shape (H, W), (H, W, 3) or (H, W, 4), not {pixels.shape}")
-    _check_size(pixels.shape[1], pixels.shape[0])
+    check_size(pixels.shape[1], pixels.shape[0])
     if pixels.dtype != np.uint8:
         layers = [pixels[..., :3], pixels[..., 3]] if channels == 4 else [pixels]
         whites = [max(_white(each), white_level * (pixels.dtype == np.uint16)) for each in layers]
         scaled = [np.rint(each * np.float32(255 / white)) for each, white in zip(layers, whites, strict=True)]
-        pixels = np.dstack(scaled).astype(np.uint8)
+        pixels = np.dstack(scaled).clip(0, 255).astype(np.uint8)
     if channels == 4:
         opacity = pixels[..., 3:] / np.float32(255)
         return np.rint(pixels[..., :3] * opacity + 255 * (1 - opacity)).astype(np.uint8, order="C")
@@ -114,18 +104,25 @@ def as_bgr(pixels: np.ndarray, white_level: int = 0) -> np.ndarray:
 
 
 def _white(pixels: np.ndarray) -> int:
-    """The value of white. Cameras store 12 bits in 16, so the depth is the smallest that holds the data."""
-    levels = {"f": (1, 255), "u": (255, 4095, 65535), "i": (255, 4095, 65535)}.get(pixels.dtype.kind, ())
+    """The value of white. Cameras store 10, 12 or 14 bits in 16, so the depth is the smallest that holds the data."""
+    levels = {"f": (1, 255), **dict.fromkeys("ui", (255, 1023, 4095, 16383, 65535))}.get(pixels.dtype.kind, ())
     low, high = pixels.min(), pixels.max()
     for white in levels:
-        if low >= 0 and high <= white:
+        if low >= 0 and np.count_nonzero(pixels > white) <= 3 + HOT_PIXELS * pixels.size:
             return white
-    raise InputError(f"{pixels.dtype} pixels from {low} to {high} are not an 8-, 12- or 16-bit or a 0-to-1 image")
+    raise InputError(f"{pixels.dtype} pixels from {low} to {high} are not an 8- to 16-bit or a 0-to-1 image")
 
 
 def encode_jpeg(image: np.ndarray) -> bytes:
     """For showing, not for judging."""
     return cv2.imencode(".jpg", image, (cv2.IMWRITE_JPEG_QUALITY, 85))[1].tobytes()
+
+
+def encode_drawing(image: np.ndarray) -> bytes:
+    """A JPEG that `read_image` refuses, so that outlines and labels are never judged as if they were on the parts."""
+    data = encode_jpeg(image)
+    end = 4 + int.from_bytes(data[4:6], "big")  # of the JFIF segment, which must come first
+    return data[:end] + DRAWING_HEADER + data[end:]
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

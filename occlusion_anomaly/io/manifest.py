@@ -21,7 +21,7 @@ from ..postprocessing.config import (
 from ..postprocessing.proposal_decoder import ProposalDecoder
 from ..postprocessing.roi_cropper import RoiCropper
 from ..structures.regions import Region
-from .images import MAX_PIXELS
+from .decoding import MAX_PIXELS
 from .rle import decode_mask
 
 
@@ -32,11 +32,36 @@ class Calibration(Settings, frozen=True):
     source: str  #: "pasted scenes" or "real piles"
     parts: Annotated[int, msgspec.Meta(ge=0)]  #: distinct good parts behind the threshold
     has_pass_limit: bool = False  #: whether the rule's ``unsure_margin`` was calibrated too
+    #: The named scores of parts with synthetic defects, and their "visible_fraction". The weights are chosen on them.
+    synthetic_defects: dict[str, list[Number]] = msgspec.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if len(set(map(len, self.synthetic_defects.values()))) > 1:
+            raise InputError("the synthetic defects' scores are not equally many")
 
     @property
     def supported_false_reject(self) -> float:
         """The lowest rate that so many scores can confirm."""
         return 1 / (self.parts + 1)
+
+
+Colour = tuple[Positive, Positive, Positive]  #: BGR
+
+
+class Conditions(Settings, frozen=True):
+    """The line as `fit` or `calibrate` last saw it. Tolerances are logarithms of ratios."""
+
+    gain: Colour  #: brings its light to that of the training photos
+    zoom: Positive  #: its pixels per pixel of the training photos
+    background: Colour
+    background_tolerance: Positive
+    part_colours: list[Colour]  #: per class
+    part_tolerance: Positive
+    part_sizes: list[Positive]  #: per class: the radius of gyration, in the pixels of the crop
+    size_tolerance: Positive
+    edge_blur: NonNegative  #: the standard deviation of the parts' edges, in the finest pixels that the model uses
+    max_edge_blur: Positive
+    belt_pitch: Positive | None  #: of the belt's weave or pattern, in pixels, if it has one
 
 
 class ImageQuality(Settings, frozen=True):
@@ -50,6 +75,9 @@ class ImageQuality(Settings, frozen=True):
     max_exposure_ratio: Positive  #: times darker or brighter than the photos
     min_sharpness_ratio: Share
     min_confidence: Share  #: in an image's parts; below it, their scale is checked
+    clutter: Share = 0.0  #: of the pixels: those of the background that are as bright or as dark as parts
+    frame_size: tuple[Count, Count] | None = None  #: the (width, height) that a camera is asked for
+    conditions: Conditions | None = None  #: a model of format 1 has none until it is calibrated again
 
 
 class Graphs(Settings, frozen=True):
@@ -61,6 +89,7 @@ class Graphs(Settings, frozen=True):
     decoder: ProposalDecoder
     cropper: RoiCropper
     score_shift: Number = 0.0  #: taken off their anomaly scores, to put them on the PyTorch model's scale
+    score_drop: NonNegative = 0.0  #: by which 99% of their scores lie at most below its
     check: dict[str, float] = msgspec.field(default_factory=dict)  #: how they compared with it
 
 
@@ -90,11 +119,22 @@ class Manifest(Settings, frozen=True):
     training: dict[str, Any] = msgspec.field(default_factory=dict)  #: a record for people
 
     def __post_init__(self) -> None:
+        config, conditions = self.postprocessing, self.image_quality.conditions
+        lists = (
+            config.outlines,
+            config.surfaces,
+            *((conditions.part_colours, conditions.part_sizes) if conditions else ()),
+        )
+        if any(len(each) not in (0, len(self.categories)) for each in lists):
+            raise InputError("a list does not have one entry per class")
         if self.graphs and len(self.graphs.decoder.lengths) != len(self.categories):
             raise InputError("the graphs' classes do not match their names")
 
     def with_rule(self, **changes: Any) -> "Manifest":
         return structs.replace(self, postprocessing=self.postprocessing.with_rule(**changes))
+
+    def with_quality(self, **changes: Any) -> "Manifest":
+        return structs.replace(self, image_quality=structs.replace(self.image_quality, **changes))
 
     def with_region(self, inside: np.ndarray) -> "Manifest":
         return structs.replace(self, region=msgspec.convert(Region(0, 0, inside).rle(*inside.shape[::-1]), Mask))

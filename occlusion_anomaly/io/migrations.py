@@ -30,6 +30,10 @@ _FORMAT_1_POSTPROCESSING = {
     "unknown_min_foreign_cells": 10.0,
     "unknown_confidence": 0.15,
     "unknown_margin": 10.0,
+    "max_gap": 1e9,
+    "max_excess": 1e9,
+    "outlines": [],
+    "surfaces": [],
 }
 _FORMAT_1_IMAGE_QUALITY = {"max_exposure_ratio": 2.5, "min_sharpness_ratio": 0.7, "min_confidence": 0.58}
 
@@ -58,6 +62,7 @@ def _from_format_1(data: Json, config: Path) -> Json:
         "min_calibrated": min_visible,
         "occlusion_correction": calibration.pop("cover_allowance", 0.0),
         "weights": {"head": 1.0},
+        "offsets": {},
     }
     own = {"proposal_thresh": proposal_thresh, "score_thresh": score_thresh, "mask_nms_thresh": mask_nms_thresh}
     quality["background_brightness"] = quality.pop("floor_brightness")

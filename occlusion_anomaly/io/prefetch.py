@@ -13,8 +13,12 @@ def prefetch(work: Callable[[Item], Output], items: Iterable[Item], ahead: int =
     """``map``, in order, with ``work`` on another thread."""
     pending: deque[Future[Output]] = deque()
     with ThreadPoolExecutor(1) as pool:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
+        try:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                if len(pending) > ahead:
+                    yield pending.popleft().result()
+        except Exception:  # what came before a failure is still given
+            yield from (future.result() for future in pending if not future.exception())
+            raise
         yield from (future.result() for future in pending)

@@ -1,20 +1,24 @@
-"""Write results.json and results.csv as results arrive, so that a long run holds none of them in memory."""
+"""Write results.json and results.csv as results arrive. Both are whole at any time, and say if more is to come."""
 
+import codecs
 import csv
 import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-from .files import replacing
+from ..errors import FileError
+from .files import GrowingFile, writing
+from .output_folder import DOCUMENT, SHEET
 
 PART_COLUMNS = ("verdict", "anomaly_score", "reason", "category", "score", "angle", "visible_fraction")
 BOX_COLUMNS, TRACK_COLUMNS = ("x", "y", "width", "height"), ("frame", "first_frame", "last_frame")
 COLUMNS = ("file_name", "part", *PART_COLUMNS, *BOX_COLUMNS, *TRACK_COLUMNS, "error")
 Entry = dict[str, Any]
+UNFINISHED = {"file_name": "", "error": "the run has not finished"}
 
 
 def _as_text(value: Any) -> Any:
@@ -30,33 +34,63 @@ def rows(image: Entry) -> Iterator[Entry]:
         yield {"file_name": image["file_name"], "part": number, **part}
 
 
+def _line(cells: Iterable[Any]) -> bytes:
+    text = StringIO()
+    csv.writer(text).writerow(map(_as_text, cells))
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _row(row: Entry) -> bytes:
+    return _line(map({**row, **dict(zip(BOX_COLUMNS, row.get("bbox", ()), strict=False))}.get, COLUMNS))
+
+
 class ResultsWriter:
-    def __init__(self, document: IO[str], tracks: IO[str], sheet: IO[str]) -> None:
-        self._lists, self._counts = {"images": document, "tracks": tracks}, {"images": 0, "tracks": 0}
-        self._table = csv.DictWriter(sheet, COLUMNS, extrasaction="ignore")
-        self._table.writeheader()
+    def __init__(self, document: GrowingFile, tracks: IO[bytes], sheet: GrowingFile) -> None:
+        self._document, self._tracks, self._sheet, self._comma = document, tracks, sheet, b""
 
     def add_entry(self, kind: str, entry: Entry) -> None:
-        """Add to results.json's list of "images" or of "tracks"."""
-        self._lists[kind].write("," * bool(self._counts[kind]) + "\n" + json.dumps(entry, allow_nan=False))
-        self._counts[kind] += 1
+        """Add to results.json's list of "images" or of "tracks". The tracks get there when the run ends."""
+        data = json.dumps(entry, allow_nan=False).encode()
+        if kind == "images":
+            self._add_item(data)
+        else:
+            with writing(self._document.path):
+                self._tracks.write(data + b"\n")
 
     def add_row(self, row: Entry) -> None:
-        cells = {**row, **dict(zip(BOX_COLUMNS, row.get("bbox", ()), strict=False))}
-        self._table.writerow({key: _as_text(value) for key, value in cells.items()})
+        self._sheet.add(_row(row))
+
+    def _add_item(self, data: bytes) -> None:
+        self._document.add(self._comma + b"\n" + data)
+        self._comma = b","
+
+    def end(self, finished: bool) -> None:
+        self._document.add(b'\n], "tracks": [', b'\n], "finished": false}\n')
+        self._comma = b""
+        self._tracks.seek(0)
+        for line in self._tracks:
+            if line.endswith(b"\n"):  # a full disk may have cut the last one short
+                self._add_item(line[:-1])
+        if finished:
+            self._document.add(b"", b'\n], "finished": true}\n')
+            self._sheet.add(b"", b"")
 
 
 @contextmanager
 def results_writer(folder: Path) -> Iterator[ResultsWriter]:
-    """Both files appear when the block ends."""
+    """The files count as finished if the block ends without an exception."""
+    header = codecs.BOM_UTF8 + _line(COLUMNS)  # Excel needs the byte order mark to read UTF-8
+    ending = b'\n], "tracks": [], "finished": false}\n'
     with (
-        replacing(folder / "results.json") as document,
-        replacing(folder / "results.csv", "utf-8-sig") as sheet,  # Excel needs the byte order mark to read UTF-8
-        TemporaryFile("w+", dir=folder) as tracks,
+        closing(GrowingFile(folder / DOCUMENT, b'{"images": [', ending)) as document,
+        closing(GrowingFile(folder / SHEET, header, _row(UNFINISHED))) as sheet,
+        TemporaryFile(dir=folder) as tracks,
     ):
-        document.write('{"images": [')
-        yield ResultsWriter(document, tracks, sheet)
-        document.write('\n], "tracks": [')
-        tracks.seek(0)
-        shutil.copyfileobj(tracks, document)
-        document.write("\n]}\n")
+        writer = ResultsWriter(document, tracks, sheet)
+        try:
+            yield writer
+        except BaseException:
+            with suppress(FileError, OSError):  # the first error is the one to report
+                writer.end(finished=False)
+            raise
+        writer.end(finished=True)

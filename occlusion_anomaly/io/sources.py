@@ -3,53 +3,68 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import FileError
 from .images import IMAGE_SUFFIXES, list_files
-from .video import VideoFrame, camera_frames, file_frames
+from .video import VideoFrame, camera_frames, file_frames, newest_frames, stream_frames
 
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv"})
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".asf", ".flv", ".3gp", ".ogv"}
+    | {".ts", ".mts", ".m2ts", ".mjpg", ".mjpeg", ".h264", ".h265"}
+)
+#: Its groups are the scheme, the host and the path. A password may stand before the host, or in the query.
+STREAM = re.compile(r"(rtsps?://)(?:.*@)?([^/?]*)(/[^?;&=]*)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Source:
     name: str
-    location: Path | int  #: a file, or a camera's number
+    location: Path | int | str = field(repr=False)  #: a file; or a camera's number, device or URL
 
     @property
     def is_camera(self) -> bool:
-        return isinstance(self.location, int)
+        return not isinstance(self.location, Path)
 
     @property
     def is_image(self) -> bool:
         return isinstance(self.location, Path) and self.location.suffix.lower() not in VIDEO_SUFFIXES
 
-    def frames(self) -> Iterator[VideoFrame]:
-        return camera_frames(self.location) if isinstance(self.location, int) else file_frames(self.location)
+    @property
+    def shown(self) -> str:
+        """For messages: a file's whole path, but never a URL's password."""
+        return self.name if self.is_camera else str(self.location)
+
+    def frames(self, size: tuple[int, int] | None = None) -> Iterator[VideoFrame]:
+        """``size`` is the (width, height) to ask a camera for."""
+        if isinstance(self.location, Path):
+            return file_frames(self.location)
+        if STREAM.match(str(self.location)):
+            return newest_frames(self.name, stream_frames(str(self.location)))
+        return newest_frames(self.name, camera_frames(self.location, size))
 
 
-def list_sources(inputs: Sequence[str | Path | int], skip: Path | None = None) -> list[Source]:
+def list_sources(inputs: Sequence[str | Path | int]) -> list[Source]:
     """Files are named relative to the folder given, or by their whole path where that would be ambiguous.
 
-    A number or ``/dev/videoN`` is a camera. Files under ``skip`` are passed over in folders.
+    A number, ``/dev/videoN``, a path under ``/dev/v4l/`` and an RTSP URL are cameras.
     """
     sources = []
-    for each in inputs:
-        path = Path(str(each))
-        if (camera := re.fullmatch(r"(?:/dev/video)?(\d{1,3})", str(each))) and not (path.is_file() or path.is_dir()):
+    for each in map(str, inputs):
+        path = Path(each)
+        if stream := STREAM.match(each):
+            sources.append(Source("".join(stream.groups("")), each))
+        elif (camera := re.fullmatch(r"(?:/dev/video)?(\d{1,3})", each)) and not (path.is_file() or path.is_dir()):
             sources.append(Source(f"camera{camera[1]}", int(camera[1])))
+        elif each.startswith("/dev/v4l/"):
+            sources.append(Source(path.name, each))
         elif path.is_dir():
-            files = list_files(path, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
-            if skip and skip.resolve().is_relative_to(path.resolve()):
-                inside = path / skip.resolve().relative_to(path.resolve())
-                files = [file for file in files if not file.is_relative_to(inside)]
-            if not files:
+            if not (files := list_files(path, IMAGE_SUFFIXES | VIDEO_SUFFIXES)):
                 raise FileError(path, "no images or videos in this folder")
             sources += [Source(file.relative_to(path).as_posix(), file) for file in files]
         else:
             sources.append(Source(path.name, path))
     sources = list({source.location: source for source in sources}.values())
     uses = Counter(source.name for source in sources)
-    return [source if uses[source.name] == 1 else Source(str(source.location), source.location) for source in sources]
+    return [source if uses[source.name] == 1 else Source(source.shown, source.location) for source in sources]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
@@ -16,6 +17,7 @@ from ..io.files import read_json
 from ..postprocessing.config import DEFAULTS, PostprocessingConfig
 from ..postprocessing.detections import Detection, judge
 from ..postprocessing.pipeline import at_network_scale
+from ..postprocessing.surface import with_surface_score
 from ..structures.instances import parts_to_instances
 from .blocks import Normalise
 from .detectors import Inputs, detector_class
@@ -107,6 +109,9 @@ class OcclusionAnomalyRCNN(nn.Module):
         for image, each in zip(images, batched_inputs, strict=True):
             size = int(each.get("width") or image.shape[1]), int(each.get("height") or image.shape[0])
             found = self.detect(at_network_scale(image, self.image_scale, size), size, self.postprocessing)
+            if self.postprocessing.surfaces:
+                photo = cv2.resize(image, size)
+                found = [with_surface_score(detection, photo, self.postprocessing) for detection in found]
             parts = [judge(detection, self.postprocessing, self.categories, size) for detection in found]
             outputs.append({"instances": parts_to_instances(parts, size).to(self.device), "parts": parts})
         return outputs

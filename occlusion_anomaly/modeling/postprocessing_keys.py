@@ -15,11 +15,12 @@ KEYS_ELSEWHERE = {
     "score_thresh": "MODEL.ROI_HEADS.SCORE_THRESH_TEST",
     "mask_nms_thresh": "OCCLUSION_ANOMALY.HEAD.MASK_NMS_THRESH",
 }
+FITTED = ("rule", "outlines", "surfaces")  # only a model folder has these whole
 
 
 def default_keys() -> CfgNode:
     fields = structs.asdict(DEFAULTS)
-    return CfgNode({name.upper(): value for name, value in fields.items() if name not in ("rule", *KEYS_ELSEWHERE)})
+    return CfgNode({name.upper(): value for name, value in fields.items() if name not in (*FITTED, *KEYS_ELSEWHERE)})
 
 
 def postprocessing_from_config(cfg: CfgNode) -> PostprocessingConfig:
@@ -28,7 +29,7 @@ def postprocessing_from_config(cfg: CfgNode) -> PostprocessingConfig:
     fields |= {name: attrgetter(key)(cfg) for name, key in KEYS_ELSEWHERE.items()}
     rule = structs.asdict(DEFAULTS.rule) | {key.lower(): value for key, value in node.VERDICT.items()}
     try:
-        return msgspec.convert({**fields, "rule": rule}, PostprocessingConfig)
+        return msgspec.convert({**structs.asdict(DEFAULTS), **fields, "rule": rule}, PostprocessingConfig)
     except msgspec.ValidationError as error:
         raise InputError(f"a post-processing key of the config is wrong: {error}") from None
 

@@ -19,7 +19,7 @@ Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Probability = Annotated[float, msgspec.Meta(gt=0, lt=1)]
 Count = Annotated[int, msgspec.Meta(ge=1)]
 
-HEAD_SCORE = "head"  # the name of the anomaly head's own score
+HEAD_SCORE, BEND_SCORE, SURFACE_SCORE = "head", "bend", "surface"  # the names of a detection's scores
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,12 +34,22 @@ class VerdictRule(Settings, frozen=True):
     #: Good parts score higher the more of them is covered. This much is taken off the score of a wholly covered one.
     occlusion_correction: Number
     #: The anomaly score is the weighted sum of a detection's named scores.
-    weights: Annotated[dict[str, Positive], msgspec.Meta(min_length=1)]
+    weights: Annotated[dict[str, NonNegative], msgspec.Meta(min_length=1)]
+    #: A score that has one counts only by what it exceeds it, so it can reject a part but never help it to pass.
+    offsets: dict[str, Number]
 
     def anomaly_score(self, scores: Mapping[str, float], visible_fraction: float) -> float:
         if missing := self.weights.keys() - scores.keys():
             raise InputError(f"the verdict needs the score {min(missing)!r}, which this model does not give")
-        total = sum(weight * scores[name] for name, weight in self.weights.items())
+        return self.score_so_far(scores, visible_fraction)
+
+    def score_so_far(self, scores: Mapping[str, float], visible_fraction: float) -> float:
+        """From those of the named scores that are known. The others have offsets, so they can only raise it."""
+        total = sum(
+            weight * (max(scores[name] - self.offsets[name], 0) if name in self.offsets else scores[name])
+            for name, weight in self.weights.items()
+            if name in scores
+        )
         return self.corrected_for_occlusion(total, visible_fraction)
 
     def corrected_for_occlusion(self, score: float, visible_fraction: float) -> float:
@@ -52,6 +62,29 @@ class VerdictRule(Settings, frozen=True):
         if not visible_fraction >= self.min_visible:
             return "hidden"
         return "good" if anomaly_score <= self.threshold - self.unsure_margin else "unsure"
+
+
+class MeanOutline(Settings, frozen=True):
+    """Of a class's good parts, in the pixels of the upright crop."""
+
+    length: Positive
+    #: x, y, x, y, ... of each contour, holes too. Shapes are limited as crops are.
+    polygons: Annotated[tuple[tuple[Annotated[int, msgspec.Meta(ge=0, le=4096)], ...], ...], msgspec.Meta(min_length=1)]
+
+    def __post_init__(self) -> None:
+        if any(not each or len(each) % 2 for each in self.polygons):
+            raise InputError("a polygon is a list of x and y")
+
+
+class SurfaceModel(Settings, frozen=True):
+    """A Gaussian mixture of the local colour contrasts on a class's good parts."""
+
+    zoom: Annotated[float, msgspec.Meta(gt=0, le=8)]  #: the pixels that it was fitted on, per pixel of the crop
+    #: Per component: ten factors of 1, b, g, r, bb, bg, br, gg, gr and rr, which give its weighted log density.
+    components: Annotated[
+        tuple[Annotated[tuple[Number, ...], msgspec.Meta(min_length=10, max_length=10)], ...],
+        msgspec.Meta(min_length=1),
+    ]
 
 
 class PostprocessingConfig(Settings, frozen=True):
@@ -85,6 +118,14 @@ class PostprocessingConfig(Settings, frozen=True):
     unknown_confidence: Share  #: its ``score``, which is under that of any part
     unknown_margin: Positive  #: how far above the threshold its anomaly score lies
 
+    #: A part is defective if more of it is neither in view, under another object nor beyond the frame.
+    max_gap: Positive
+    #: A part does not pass if more foreground that nothing accounts for adjoins it, and it alone.
+    max_excess: Positive
+
+    outlines: tuple[MeanOutline, ...]  #: per class, for the bend score; or none
+    surfaces: tuple[SurfaceModel, ...]  #: per class, for the surface score; or none
+
     def with_rule(self, **changes: Any) -> "PostprocessingConfig":
         return structs.replace(self, rule=structs.replace(self.rule, **changes))
 
@@ -97,6 +138,7 @@ DEFAULTS = PostprocessingConfig(
         min_calibrated=0.5,
         occlusion_correction=0.0,
         weights={HEAD_SCORE: 1.0},
+        offsets={},
     ),
     proposal_thresh=0.04,
     pose_nms_distance=0.35,
@@ -119,4 +161,8 @@ DEFAULTS = PostprocessingConfig(
     unknown_min_foreign_cells=10.0,
     unknown_confidence=0.15,
     unknown_margin=10.0,
+    max_gap=0.06,
+    max_excess=0.04,
+    outlines=(),
+    surfaces=(),
 )

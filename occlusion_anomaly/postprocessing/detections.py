@@ -1,8 +1,11 @@
 """From overlapping detections to one verdict per object."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
+import cv2
 import numpy as np
 
 from ..structures import poses
@@ -26,8 +29,29 @@ class Detection:
     reason: Reason = "unknown object"  #: why, should it be defective
     view: UprightView | None = None
     unknown: bool = False  #: it is like no part, so it has no anomaly scores
-    #: The probabilities that ``region`` was cut from, and the matrix from their grid to the image.
-    soft_mask: tuple[np.ndarray, np.ndarray] | None = None
+    #: The probabilities (2, h, w) of the visible and the amodal mask, and the matrix from their grid to the image.
+    soft_masks: tuple[np.ndarray, np.ndarray] | None = None
+    at_best: Literal["good", "unsure", "defective"] = "good"  #: whatever its scores
+
+    def with_defect(self, reason: Reason, place: Region) -> "Detection":
+        """With another reason and defect map than the head's."""
+        assert self.view
+        soft = replace(place, pixels=place.pixels * np.float32(1)).warped(np.linalg.inv(self.view.grid_to_image))
+        rows, columns = self.view.defects.shape
+        heat = cv2.dilate(soft.within((0, 0, columns, rows)), np.ones((3, 3), np.uint8))
+        return replace(self, reason=reason, view=replace(self.view, defects=8 * heat - 4))
+
+    def with_score(
+        self, name: str, score: float, reason: Reason, place: Region, config: PostprocessingConfig
+    ) -> "Detection":
+        """With one more anomaly score. If that is what rejects the part, its ``reason`` and ``place`` are given."""
+        scored = replace(self, anomaly_scores={**self.anomaly_scores, name: score})
+        decides = scored.is_rejected(config) and not self.is_rejected(config)
+        return scored.with_defect(reason, place) if decides else scored
+
+    def is_rejected(self, config: PostprocessingConfig) -> bool:
+        score = config.rule.score_so_far(self.anomaly_scores, self.visible_fraction)
+        return self.at_best == "defective" or score > config.rule.threshold
 
 
 def mask_nms(detections: Sequence[Detection], config: PostprocessingConfig) -> list[Detection]:
@@ -78,9 +102,9 @@ def without_overlaps(detections: Sequence[Detection], size: tuple[int, int]) -> 
 
 
 def _probabilities(detection: Detection, points: np.ndarray) -> np.ndarray:
-    if detection.soft_mask is None:
+    if detection.soft_masks is None:
         return np.zeros(len(points))
-    soft, matrix = detection.soft_mask
+    (soft, _), matrix = detection.soft_masks
     x, y = poses.apply(np.linalg.inv(matrix), points).astype(int).T
     return soft[y.clip(0, len(soft) - 1), x.clip(0, soft.shape[1] - 1)]
 
@@ -91,6 +115,9 @@ def judge(detection: Detection, config: PostprocessingConfig, categories: Sequen
         anomaly_score = rule.threshold + config.unknown_margin
     else:
         anomaly_score = rule.anomaly_score(detection.anomaly_scores, detection.visible_fraction)
+    if detection.at_best != "good":  # the score stays in step with the verdict
+        limit = rule.threshold - rule.unsure_margin * (detection.at_best == "unsure")
+        anomaly_score = max(anomaly_score, math.nextafter(limit, math.inf))
     verdict = rule.verdict(anomaly_score, detection.visible_fraction)
     return Part(
         verdict=verdict,
@@ -105,4 +132,5 @@ def judge(detection: Detection, config: PostprocessingConfig, categories: Sequen
         image_size=size,
         view=detection.view,
         unknown=unknown,
+        anomaly_scores=detection.anomaly_scores,
     )

@@ -18,12 +18,12 @@ def join_fragments(
     """``scale`` is output pixels per network pixel. Only defective pieces join, and the whole is defective too."""
 
     def anomaly_score(each: Detection) -> float:
-        return config.rule.anomaly_score(each.anomaly_scores, each.visible_fraction)
+        return config.rule.score_so_far(each.anomaly_scores, each.visible_fraction)
 
     joined: list[Detection] = []
     defective: list[int] = []
     for part in detections:
-        if anomaly_score(part) > config.rule.threshold:
+        if part.is_rejected(config):
             index = next((i for i in defective if _one_part(joined[i], part, decoder, scale, config)), None)
             if index is not None:
                 first = joined[index]
@@ -65,7 +65,7 @@ def split_loose_pieces(
     boxes = np.reshape([each.region.box for each in parts], (-1, 4))
     for part in parts:
         rest, area = part.region, decoder.areas[part.category_id] * scale**2
-        defective = config.rule.anomaly_score(part.anomaly_scores, part.visible_fraction) > config.rule.threshold
+        defective = part.is_rejected(config)
         for piece in pieces(rest.pixels, config.unknown_min_area * area)[1:] if defective else ():
             piece = replace(piece, x=piece.x + part.region.x, y=piece.y + part.region.y)
             around = Region(piece.x - gap, piece.y - gap, distance_to(np.pad(piece.pixels, gap)) <= gap)

@@ -8,7 +8,9 @@ import numpy as np
 from ..errors import InputError
 from ..structures import poses
 from ..structures.resizing import resize
+from .bend import with_bend_score
 from .config import PostprocessingConfig
+from .coverage import with_excess_noted, with_gaps_rejected
 from .detections import Detection, mask_nms, without_overlaps
 from .fragments import join_fragments, split_loose_pieces
 from .proposal_decoder import FOREGROUND_CELL, ProposalDecoder, ProposalNetwork
@@ -63,6 +65,9 @@ class OrientedPipeline:
             if not wanted.any():
                 break
         unknown = unknown_objects(foreground, claimed, to_output, min(decoder.areas) / cell**2, size, config)
-        parts = join_fragments(parts, decoder, float(zoom[0]), config)
+        parts = join_fragments([with_bend_score(part, config, size) for part in parts], decoder, float(zoom[0]), config)
+        parts = with_gaps_rejected(parts + unknown, decoder.areas, size, config, inside)[: len(parts)]
+        left_over = foreground[0] & (claimed == 0)
+        parts = with_excess_noted(parts, left_over, to_output, [area / cell**2 for area in decoder.areas], config)
         parts = split_loose_pieces(parts, decoder, float(zoom[0]), config)
         return without_overlaps(parts + unknown, size)

@@ -11,6 +11,7 @@ from .config import PostprocessingConfig
 from .detections import Detection, judge
 from .pipeline import at_network_scale
 from .region_of_interest import clipped_to
+from .surface import with_surface_score
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,19 @@ class Predictor:
 
         ``scale`` stands in for ``image_scale``. ``inside`` is the region of interest, as a bool mask of the image.
         """
+        size, photo = (image.shape[1], image.shape[0]), self.in_format(image)
+        scored = (with_surface_score(each, photo, self.config) for each in self.detections(image, scale, inside))
+        return [judge(each, self.config, self.categories, size) for each in scored]
+
+    def detections(
+        self, image: np.ndarray, scale: float | None = None, inside: np.ndarray | None = None
+    ) -> Sequence[Detection]:
         size = image.shape[1], image.shape[0]
         pixels = at_network_scale(image, scale or self.image_scale, size)
         if self.image_format == "RGB":
             pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-        found = self.detect(pixels, size, self.config, inside)
-        return [judge(each, self.config, self.categories, size) for each in clipped_to(found, inside)]
+        return clipped_to(self.detect(pixels, size, self.config, inside), inside)
+
+    def in_format(self, image: np.ndarray) -> np.ndarray:
+        """A view of a BGR image with its channels in the model's order."""
+        return image[..., ::-1] if self.image_format == "RGB" else image

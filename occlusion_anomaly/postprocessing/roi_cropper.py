@@ -99,8 +99,13 @@ class RoiCropper:
                     angle=float(chunk.poses[i, 2] % 360),
                     visible_fraction=float(visible[i] / max(visible[i], amodal[i])),
                     reason=REASONS[outputs.reasons[i].argmax()],
-                    view=UprightView(matrix, (self.crop_size[0], self.crop_size[1]), outputs.defects[i].copy()),
-                    soft_mask=(outputs.masks[i, 0], to_mask),
+                    view=UprightView(
+                        matrix,
+                        (self.crop_size[0], self.crop_size[1]),
+                        outputs.defects[i].copy(),
+                        outputs.masks[i, 1].copy(),
+                    ),
+                    soft_masks=(outputs.masks[i], to_mask),
                 )
                 found.append(detection)
         return found

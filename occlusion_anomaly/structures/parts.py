@@ -1,5 +1,6 @@
 """A judged part."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -21,6 +22,12 @@ class UprightView:
     matrix: np.ndarray  #: from the crop to the image
     size: tuple[int, int]  #: (width, height)
     defects: np.ndarray  #: logits, on a coarser grid over the crop
+    amodal: np.ndarray  #: probabilities of the whole part, likewise
+
+    @property
+    def scale(self) -> float:
+        """Pixels of the image per pixel of the crop."""
+        return float(np.hypot(*self.matrix[:2, 0]))
 
     @property
     def centre(self) -> tuple[float, float]:
@@ -54,6 +61,7 @@ class Part:
     image_size: tuple[int, int] = field(repr=False)  #: (width, height)
     view: UprightView | None = field(default=None, repr=False)  #: from the upright head
     unknown: bool = False  #: it is like no part; a class may be named "unknown" too
+    anomaly_scores: Mapping[str, float] = field(default_factory=dict, repr=False)  #: that make up ``anomaly_score``
 
     @property
     def centre(self) -> tuple[float, float]:

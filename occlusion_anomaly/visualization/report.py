@@ -48,7 +48,8 @@ class Report:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest, self.threshold = folder, manifest, manifest.postprocessing.rule.threshold
         self.verdicts: Counter[str] = Counter()
-        self.images = self.frames = self.dropped = 0
+        self.images = self.frames = self.dropped = self.flickers = 0
+        self.finished = False
         self.types = {name: index for index, name in enumerate(manifest.categories)}
         self.part_cards = {verdict: TopK(MAX_PARTS) for verdict in ("defective", "unsure", "hidden")}
         self.not_judged = TopK(MAX_IMAGES)
@@ -93,6 +94,7 @@ class Report:
         seen = [f"{self.images} images"] * bool(self.images or not self.frames)
         seen += [f"{self.frames} frames"] * bool(self.frames)
         notes = f"; {self.dropped} frames came too fast and were dropped" * bool(self.dropped)
+        notes += f"; {self.flickers} doubtful detections were too brief to count as parts" * bool(self.flickers)
         notes += f"; {self.unread} could not be judged" * bool(self.unread)
         return f"{self.verdicts.total()} parts in {' and '.join(seen)}: {counts}{notes}"
 

@@ -27,9 +27,13 @@ def test_with_few_scores_it_holds_about_its_rate_for_normal_ones(count):
 
 
 @pytest.mark.parametrize("count", [12, 57, 98, 500])
-def test_the_highest_score_does_not_move_a_limit(count):
-    scores = np.sort(np.random.randn(count))
-    assert upper_limit([*scores[:-1], 50], 0.02) == upper_limit(scores, 0.02)
+def test_one_odd_score_does_not_carry_a_limit_with_it(count):
+    scores = [NormalDist().inv_cdf((rank + 1) / (count + 1)) for rank in range(count)]
+    assert upper_limit([*scores[:-1], 50], 0.02) == pytest.approx(upper_limit(scores, 0.02))
+
+
+def test_a_limit_is_not_above_every_score_when_they_are_enough_for_its_rate():
+    assert upper_limit(np.linspace(0, 1, 60) ** 2, 0.02) <= 1
 
 
 def test_too_few_scores_give_the_largest():

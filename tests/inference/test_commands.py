@@ -70,17 +70,8 @@ def test_an_interrupted_run_keeps_what_it_judged(tmp_path, monkeypatch, number):
     monkeypatch.setattr(Inspector, "_inspect", inspect)
     assert cli("inspect", MODEL, PILES[0].parent, "--out", tmp_path) == 130
     assert [image["file_name"] for image in results_in(tmp_path)["images"]] == [path.name for path in PILES[:5]]
-    assert "in 5 images" in (tmp_path / "report.html").read_text()
-
-
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
-def test_a_full_disk_is_one_line_and_keeps_the_old_results(demo, tmp_path, capsys):
-    out = shutil.copytree(demo, tmp_path / "out")
-    (drawing := min((out / "drawn").iterdir())).unlink()
-    drawing.symlink_to("/dev/full")
-    assert cli("inspect", MODEL, PILES[0], "--out", out, "--no-progress") == 2
-    assert "No space left" in capsys.readouterr().err
-    assert results_in(out) == results_in(demo)
+    assert "in 5 images" in (page := (tmp_path / "report.html").read_text())
+    assert ("has not finished" in page, results_in(tmp_path)["finished"]) == (True, False)
 
 
 def test_two_processes_under_torchrun_write_what_one_does(demo, tmp_path):

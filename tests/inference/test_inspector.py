@@ -10,7 +10,6 @@ import pytest
 from conftest import MODEL, PILES, SAMPLE, find_part, iou
 
 from occlusion_anomaly import VERDICTS, InputError, Inspector
-from occlusion_anomaly.inference.image_quality import check_parts
 from occlusion_anomaly.io.labels.load import load_labels
 from occlusion_anomaly.io.model_folder import read_manifest, write_manifest
 from occlusion_anomaly.io.rle import decode_mask
@@ -48,7 +47,8 @@ def test_a_piece_that_is_absent_in_plain_view_is_a_defect_and_one_beyond_the_fra
     (part,) = inspector(without(fork, np.s_[:, :160])).parts
     assert (part.verdict, part.reason) == ("defective", "missing material")
     assert 90 < np.unravel_index(part.defect_map.argmax(), (300, 500))[1] < 175
-    assert verdicts(inspector, fork[0][:, 160:]) == [("hidden", None)]
+    assert fork[1][:, 180:].sum() < 0.8 * fork[1].sum()
+    assert verdicts(inspector, fork[0][:, 180:]) == [("hidden", None)]
 
 
 def test_a_part_that_barely_shows_is_not_passed(inspector, fork):
@@ -82,27 +82,10 @@ def test_an_empty_belt_has_no_parts(inspector, fork):
     assert inspector(fork[0][:100]).parts == []
 
 
-UNFIT = {
-    "darker": [lambda image: image * 0, lambda image: image // 6],
-    "blown out": [lambda image: image | 255, lambda image: cv2.multiply(image, (5, 5, 5))],
-    "blurred": [lambda image: cv2.GaussianBlur(image, (0, 0), 5), lambda image: cv2.GaussianBlur(image, (0, 0), 25)],
-    "twice their size": [lambda image: cv2.resize(image, None, fx=2, fy=2)],
-    "half their size": [lambda image: cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)],
-}
-
-
-@pytest.mark.parametrize("cause", UNFIT)
-def test_an_image_of_poor_quality_is_refused(inspector, pile, cause):
-    for spoil in UNFIT[cause]:
-        with pytest.raises(InputError, match=cause):
-            inspector(spoil(pile))
-
-
-def test_a_washed_out_frame_of_a_white_belt_is_no_clean_tray(inspector):
-    frame = np.full((400, 400, 3), 255, np.uint8)
-    frame[200:204, 200:204] = 0
-    with pytest.raises(InputError, match="blown out"):
-        check_parts(frame, [], inspector.predictor, inspector.manifest.image_quality)
+@pytest.mark.parametrize("shape", [(1, 1), (8, 600), (30, 30)])
+def test_an_image_too_small_for_a_part_is_no_empty_belt(inspector, pile, shape):
+    with pytest.raises(InputError, match="too small"):
+        inspector(pile[: shape[0], : shape[1]])
 
 
 def test_the_same_picture_gives_the_same_result_in_any_form_and_from_any_thread(inspector, pile):

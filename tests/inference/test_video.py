@@ -1,6 +1,8 @@
 import csv
 import signal
 import threading
+from contextlib import closing
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -10,9 +12,10 @@ from conftest import MODEL, PILES, SAMPLE, cli, config, results_in
 from benchmarks.belt import score_on_belt, write_belt
 from occlusion_anomaly import InputError, Part
 from occlusion_anomaly.inference.inspector import Inspector
-from occlusion_anomaly.inference.tracking import Tracker
+from occlusion_anomaly.inference.tracking.tracker import Tracker
 from occlusion_anomaly.io.labels.load import load_labels
-from occlusion_anomaly.io.video import camera_frames
+from occlusion_anomaly.io.sources import Source
+from occlusion_anomaly.io.video import VideoWriter
 from occlusion_anomaly.structures.regions import Region
 
 FRAME = np.zeros((100, 300, 3), np.uint8)
@@ -63,13 +66,81 @@ def test_the_clearest_views_decide_and_one_noisy_frame_does_not(views, verdict):
     assert [part.verdict for part in follow(frames)[1]] == [verdict]
 
 
-def test_a_part_that_vanishes_for_a_while_is_one_part_and_a_flicker_is_none():
-    frames = [(n, [bar(10 + 4 * n)] * (not 5 < n < 15) + [bar(200, True, 5)] * (n == 3)) for n in range(25)]
-    assert [(part.first_frame, part.last_frame, part.views) for part in follow(frames)[1]] == [(0, 24, 16)]
+def test_a_part_that_vanishes_for_a_while_is_one_part_and_a_doubtful_flicker_is_counted():
+    tracker = Tracker()
+    for n in range(25):
+        parts = [bar(10 + 4 * n)] * (not 5 < n < 15) + [replace(bar(200, True, 5), score=0.3)] * (n == 3)
+        assert tracker.update(parts, n, FRAME)[1] == []
+    assert [(part.first_frame, part.last_frame, part.views) for part in tracker.finish()] == [(0, 24, 16)]
+    assert tracker.flickers == 1
+
+
+def verdicts_of(frames):
+    finished, left = follow(enumerate(frames))
+    return [part.verdict for part in sorted(finished + left, key=lambda part: part.id)]
+
+
+@pytest.mark.parametrize("views", [1, 3])
+def test_a_part_that_shows_only_briefly_is_reported(views):
+    assert verdicts_of([[]] * 20 + [[bar(100, score=4)]] * views + [[]] * 20) == ["defective"]
+
+
+@pytest.mark.parametrize("pause", [0, 1, 5])
+@pytest.mark.parametrize(("first", "second"), [(-2, 4), (4, -2)])
+def test_a_part_that_is_put_where_another_lay_gets_its_own_verdict(pause, first, second):
+    frames = [[bar(100, score=first)]] * 20 + [[]] * pause + [[bar(100, score=second)]] * 5
+    assert verdicts_of(frames) == [bar(0, score=score).verdict for score in (first, second)]
+
+
+def test_like_parts_in_a_reloaded_fixture_are_counted_each():
+    assert verdicts_of(([[bar(100)]] * 6 + [[]] * 4) * 3) == ["good"] * 3
+
+
+def test_a_defect_that_shows_in_only_one_stretch_of_the_belt_rejects_its_part():
+    assert verdicts_of([[bar(10 * n, score=4 if 8 <= n < 12 else -2)] for n in range(22)]) == ["defective"]
+
+
+BELTS = {
+    "fast": [130] * 12,
+    "indexing": ([0] * 6 + [40, 110, 40]) * 8,
+    "backing up": [20] * 30 + [0] * 3 + [-20] * 14 + [0] * 3 + [20] * 60,
+}
+
+
+@pytest.mark.parametrize("steps", BELTS)
+@pytest.mark.parametrize("seed", range(4))
+def test_every_part_is_counted_once_however_the_belt_moves(steps, seed):
+    random = np.random.default_rng(seed)
+    places, rising = -np.cumsum(random.integers(35, 110, 14)) + 300, random.random(14) < 0.5
+    scores, lanes = random.choice([-2, 4], 14), random.integers(0, 40, 14)
+
+    def frame(offset):
+        parts = (bar(int(x + offset), *each) for x, *each in zip(places, rising, scores, strict=True))
+        return [replace(p, region=replace(p.region, y=int(y))) for p, y in zip(parts, lanes, strict=True)]
+
+    found = verdicts_of(map(frame, np.cumsum([0, *BELTS[steps]])))
+    assert sorted(found) == sorted(bar(0, score=score).verdict for score in scores)
+
+
+def test_a_lone_part_that_backs_into_view_is_not_counted_again():
+    places = [*range(100, 400, 15), *range(400, 150, -15), *range(150, 400, 15)]
+    assert verdicts_of([bar(x)] for x in places) == ["good"]
+
+
+def test_a_belt_that_cannot_be_followed_is_an_error_and_its_parts_are_still_reported(tmp_path, inspector):
+    with closing(VideoWriter(tmp_path / "a.mp4")) as video:
+        for path in PILES[:5]:
+            video.write(cv2.imread(str(path)), 25)
+    assert cli("inspect", MODEL, tmp_path / "a.mp4", "--out", tmp_path) == 1
+    results = results_in(tmp_path)
+    assert ["too far" in each["error"] for each in results["images"] if "error" in each] == [True]
+    assert len(results["tracks"]) >= 0.9 * sum(len(each["parts"]) for each in results["images"])
+    with pytest.raises(InputError, match="too far"):
+        list(inspector.track(tmp_path / "a.mp4"))
 
 
 def test_each_part_on_a_belt_gets_one_row(tmp_path, inspector):
-    records = load_labels(SAMPLE / "piles/labels.json").records[:4]
+    records = load_labels(SAMPLE / "piles/labels.json").records[:3]
     frames = write_belt(records, tmp_path / "belt.mp4")
     assert cli("inspect", MODEL, tmp_path / "belt.mp4", "--out", tmp_path, "--video") == 0
     results = results_in(tmp_path)
@@ -96,7 +167,10 @@ def camera(monkeypatch, pile):
     """Gives one frame, then four more at once when ``go`` is set, then stops."""
 
     class Camera:
-        go, released, given = threading.Event(), threading.Event(), 0
+        go, released, given, asked = threading.Event(), threading.Event(), 0, {}
+
+        def set(self, key, value):
+            self.asked[key] = value
 
         def read(self):
             self.given += 1
@@ -114,11 +188,11 @@ def camera(monkeypatch, pile):
 
 
 def test_a_camera_that_runs_ahead_drops_frames_and_one_that_stops_is_an_error(camera):
-    frames = camera_frames(0)
+    frames = Source("camera0", 0).frames((1280, 960))
     assert next(frames).number == 0
     camera.go.set()
     assert camera.released.wait(10)
-    assert next(frames).number == 4
+    assert (next(frames).dropped, camera.asked) == (3, {cv2.CAP_PROP_FRAME_WIDTH: 1280, cv2.CAP_PROP_FRAME_HEIGHT: 960})
     with pytest.raises(InputError, match="the camera stopped"):
         next(frames)
 

@@ -1,5 +1,6 @@
 import csv
 import json
+from io import BytesIO
 
 import cv2
 import numpy as np
@@ -17,6 +18,11 @@ SAVED_AS = {
     "plain.bmp": BGR,
     "16 bit.png": BGR * np.uint16(257),
     "12 bit.tif": np.rint(BGR / 255 * 4095).astype(np.uint16),
+    "10 bit.png": np.rint(BGR / 255 * 1023).astype(np.uint16),
+    "14 bit.tif": np.rint(BGR / 255 * 16383).astype(np.uint16),
+    "hot pixel.png": np.where(
+        np.arange(BGR.size).reshape(BGR.shape) == BGR.argmax(), 65535, np.rint(BGR / 255 * 4095)
+    ).astype(np.uint16),
     "opaque ü.png": np.dstack([BGR, np.full((20, 30), 255, np.uint8)]),
 }
 
@@ -29,11 +35,15 @@ def test_every_way_of_saving_gives_the_same_pixels(tmp_path, name):
 
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".webp", ".jpg"])
 @pytest.mark.parametrize(("tag", "stored"), [(3, lambda a: a[::-1, ::-1]), (6, np.rot90), (2, np.fliplr)])
-def test_exif_orientation(tmp_path, suffix, tag, stored):
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "CMYK"])
+def test_exif_orientation(tmp_path, suffix, tag, stored, mode):
+    mode = mode if (suffix, mode) in ((".tif", "RGBA"), (".png", "RGBA"), (".tif", "CMYK"), (".jpg", "CMYK")) else "RGB"
     image = cv2.resize(BGR[:2, :3], (48, 32), interpolation=cv2.INTER_NEAREST)
     exif = Image.Exif()
     exif[0x0112] = tag
-    Image.fromarray(stored(image[..., ::-1])).save(tmp_path / f"a{suffix}", exif=exif, lossless=True, subsampling=0)
+    Image.fromarray(stored(image[..., ::-1])).convert(mode).save(
+        tmp_path / f"a{suffix}", exif=exif, lossless=True, subsampling=0
+    )
     assert np.abs(read_image(tmp_path / f"a{suffix}").astype(int) - image).max() < 8
     assert image_size(tmp_path / f"a{suffix}") == (48, 32)
 
@@ -50,6 +60,46 @@ def test_a_file_cut_short_is_an_error_that_names_it(tmp_path, suffix):
         path.write_bytes(data[:length])
         with pytest.raises(InputError, match="short"):
             read_image(path)
+
+
+JPEG = cv2.imencode(".jpg", cv2.resize(BGR, (300, 200)))[1].tobytes()
+
+
+@pytest.mark.parametrize("filler", [bytes, lambda count: b"\xff" * count, np.random.default_rng(0).bytes])
+def test_a_jpeg_with_a_block_overwritten_is_an_error(tmp_path, filler):
+    for start in np.random.randint(700, len(JPEG) - 4200, 10):
+        (tmp_path / "a.jpg").write_bytes(JPEG[:start] + filler(4096) + JPEG[start + 4096 :])
+        with pytest.raises(InputError, match=r"a\.jpg: the JPEG is damaged"):
+            read_image(tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        JPEG + b"trailer",
+        JPEG[:-2] + bytes(500) + JPEG[-2:],
+        JPEG[:-2] + b"abcd" + JPEG[-2:],
+        JPEG[:20] + b"ab" + JPEG[20:],
+    ],
+    ids=["trailer", "padding", "spare bytes", "odd header"],
+)
+def test_a_jpeg_as_cameras_pad_it_gives_the_same_pixels(tmp_path, data):
+    (tmp_path / "a.jpg").write_bytes(data)
+    assert np.array_equal(read_image(tmp_path / "a.jpg"), np.asarray(Image.open(BytesIO(JPEG)))[..., ::-1])
+
+
+def test_a_raw_photo_is_listed_and_refused_though_it_has_a_preview(tmp_path):
+    (tmp_path / "a.NEF").write_bytes(cv2.imencode(".tif", BGR)[1])
+    (path,) = list_files(tmp_path)
+    with pytest.raises(InputError, match="raw photos"):
+        read_image(path)
+
+
+def test_reading_does_not_depend_on_what_another_library_has_put_in_place_of_pillows_open(tmp_path, monkeypatch):
+    monkeypatch.setattr(Image, "open", lambda *_: __import__("a_package_that_is_absent"))
+    (tmp_path / "a.jpg").write_text("text")
+    with pytest.raises(InputError, match="not an image"):
+        read_image(tmp_path / "a.jpg")
 
 
 def test_limits(tmp_path):

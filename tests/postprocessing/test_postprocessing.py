@@ -59,7 +59,7 @@ def test_a_crop_shows_the_part_upright_and_marks_what_is_beyond_the_frame():
 
 
 def piece(left, width, anomaly_score, angle=0):
-    view = UprightView(poses.translation(left - 30, 0), (100, 20), np.zeros((5, 25), np.float32))
+    view = UprightView(poses.translation(left - 30, 0), (100, 20), np.zeros((5, 25), np.float32), np.ones((2, 2)))
     return Detection(Region(left, 0, np.ones((20, width), bool)), 0, 0.9, {"head": anomaly_score}, angle, view=view)
 
 
@@ -160,8 +160,8 @@ def test_verdicts_at_the_boundaries(score, visible, verdict):
 
 def test_a_pixel_that_two_masks_claim_goes_to_the_surer():
     falling = np.tile(np.linspace(1, 0, 100, dtype=np.float32), (20, 1))
-    left = replace(piece(0, 70, 0), soft_mask=(falling, np.eye(3)))
-    right = replace(piece(40, 60, 0), soft_mask=(falling[:, ::-1], np.eye(3)))
+    left = replace(piece(0, 70, 0), soft_masks=(np.stack([falling] * 2), np.eye(3)))
+    right = replace(piece(40, 60, 0), soft_masks=(np.stack([falling[:, ::-1]] * 2), np.eye(3)))
     assert [each.region.box for each in without_overlaps([left, right], (100, 20))] == [(0, 0, 50, 20), (50, 0, 50, 20)]
 
 

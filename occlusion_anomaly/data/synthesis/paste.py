@@ -23,6 +23,8 @@ from .rotation import StepRotation, build_rotation
 from .sampling import log_uniform, pick, smooth_noise
 from .variation import blemished
 
+ORDINARY = 0.5  # of the shading and the tilt that training has
+
 
 @dataclass(frozen=True)
 class Shadow:
@@ -126,10 +128,15 @@ class RandomPaste(T.Augmentation):
         }
 
     def ordinary(self) -> "RandomPaste":
-        """The same piles, of good parts only and without the flaws that are there to harden the model."""
-        light = {"shading": self.shading, "shadow": self.shadow, "tilt": self.tilt}
-        light |= {"contact_share": self.contact_share, "trim_share": self.trim_share}
-        return RandomPaste(draw_cutout=self.draw_cutout, count=self.count, rotation=self.rotation, **light)
+        """The same piles, of good parts only and without the flaws and extremes that are there to harden the model."""
+        return RandomPaste(
+            draw_cutout=self.draw_cutout,
+            count=self.count,
+            rotation=self.rotation,
+            shading=ORDINARY * self.shading,
+            shadow=self.shadow,
+            tilt=ORDINARY * self.tilt,
+        )
 
     def get_transform(self, image: np.ndarray, boxes: np.ndarray | None = None) -> Paste:
         """The pile lands on one of ``boxes`` (N, 4, XYXY) if there are any, so that it covers something."""

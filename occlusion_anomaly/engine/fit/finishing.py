@@ -7,7 +7,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 from msgspec import structs
-from tqdm import tqdm
 
 from ... import __version__
 from ...data.datasets.records import annotation_region, evenly, read_record_image
@@ -16,11 +15,7 @@ from ...data.library import PartLibrary
 from ...data.scene_mapper import SceneMapper, to_bgr
 from ...data.synthesis.paste import Paste, place
 from ...deploy.export import ParityError, write_graphs
-from ...errors import InputError
-from ...evaluation.matching import overlaps
-from ...inference.calibration import calibrate_on_piles, with_limits
-from ...inference.inspector import Inspector
-from ...inference.score_statistics import occlusion_correction
+from ...inference.openvino_backend import BackendError
 from ...inference.torch_backend import save_network
 from ...io import model_folder as layout
 from ...io.files import write_bytes
@@ -29,10 +24,7 @@ from ...io.labels.dataset import Dataset
 from ...io.manifest import Calibration, Manifest
 from ...io.model_folder import CONTACT_SHEET, REFERENCES
 from ...modeling.detectors import OrientedDetector
-from ...postprocessing.predictor import Predictor
 from ...structures.boxes import OrientedBox
-from ...structures.matching import match
-from ...structures.regions import Region
 from ...visualization.fit_page import write_fit_page
 from ...visualization.pictures import contact_sheet, outlined
 from ...visualization.report import ImageCard
@@ -87,51 +79,11 @@ def export_graphs(
     write_bytes(folder / layout.SCENES, encode_jpeg(np.vstack(images)))
     try:
         return write_graphs(folder, manifest, folder, precision)
-    except ParityError:
-        logger.warning("The model is saved without ONNX graphs, so it runs more slowly, with PyTorch.")
+    except (ParityError, BackendError) as error:
+        logger.warning("%s. The model is saved without ONNX graphs, so it runs more slowly, with PyTorch.", error)
         for name in (layout.PROPOSAL_GRAPH, layout.HEAD_GRAPH):
             (folder / name).unlink()
         return manifest
-
-
-def set_threshold(
-    folder: Path, manifest: Manifest, trainer: TimedTrainer, data: TrainingData, progress: bool
-) -> Manifest:
-    """For the backend that `inspect` will use: from scenes of held-out parts, then from real piles."""
-    layout.write_manifest(folder, manifest)
-    inspector = Inspector(folder, "cpu" if manifest.graphs else trainer.cfg.MODEL.DEVICE)
-    scenes, rate = SceneMapper(trainer.cfg, data.held_out), manifest.calibration.false_reject
-    scenes.paste = scenes.paste.ordinary()  # harsher piles would raise the threshold, and more defects pass
-    count = min(300, max(20, trainer.iter // 5))
-    scores, visible = _good_parts_in_scenes(inspector.predictor, scenes, count, progress).T
-    if not len(scores):
-        cause = f"after {trainer.iter} steps the model finds none of the held-out parts, so it is not saved"
-        raise InputError(f"{cause}; give `fit` more time")
-    manifest = manifest.with_rule(occlusion_correction=occlusion_correction(scores, visible))
-    corrected = np.array(list(map(manifest.postprocessing.rule.corrected_for_occlusion, scores, visible)))
-    manifest = with_limits(manifest, corrected, visible, manifest.calibration)
-    if not data.calibration_scenes:
-        return manifest
-    inspector.use(manifest)
-    try:
-        return calibrate_on_piles(inspector, data.calibration_scenes, rate, progress)
-    except InputError as error:  # piles that are of no use must not cost the trained model
-        logger.warning("%s. The threshold comes from pasted scenes instead.", error)
-        return manifest
-
-
-def _good_parts_in_scenes(predictor: Predictor, scenes: SceneMapper, count: int, progress: bool) -> np.ndarray:
-    """(N, 2): the anomaly score and visible fraction of each good part that shows well enough to count."""
-    rows = []
-    for _ in tqdm(range(count), "Calibrating", unit="pile", disable=not progress):
-        scene = scenes({})
-        truth = scene["instances"]
-        parts = [part for part in predictor(to_bgr(scene["image"], scenes.image_format), 1) if not part.unknown]
-        masks = [Region(0, 0, mask).tight().rle(scenes.size, scenes.size) for mask in truth.gt_masks.tensor.numpy()]
-        for row, column in match(overlaps(masks, [part.segmentation for part in parts])).items():
-            if not truth.gt_defective[row] and truth.gt_visible_fractions[row] >= predictor.config.rule.min_calibrated:
-                rows.append((parts[column].anomaly_score, parts[column].visible_fraction))
-    return np.reshape(rows, (-1, 2))
 
 
 def write_record(folder: Path, manifest: Manifest, trainer: TimedTrainer, data: TrainingData, minutes: float) -> None:

@@ -23,7 +23,7 @@ from ...data.extraction.harvest import MAX_CUTOUTS, SUPPLY, Harvester
 from ...data.library import PartLibrary, build_library
 from ...errors import FileError, naming
 from ...inference.calibration import RealScene, list_piles
-from ...inference.image_quality import check_image, measure_image_quality
+from ...inference.quality.limits import check_image, measure_image_quality
 from ...io.images import read_image
 from ...io.labels.dataset import Dataset
 from ...io.manifest import ImageQuality
@@ -50,6 +50,7 @@ class TrainingData:
     region: np.ndarray | None  #: of interest
     training_scenes: list[RealScene]
     calibration_scenes: list[RealScene]
+    piles: list[RealScene]  #: those of both that were given apart from the good photos
 
     @cached_property
     def pile_digests(self) -> list[str]:
@@ -78,7 +79,14 @@ def load_training_data(good: Path, piles: Path | None, cfg: CfgNode, harvester: 
                 scenes += [RealScene(Path(record["file_name"]), areas, _defective_share(record))] * bool(areas)
     quality = image_quality_of(dataset, library.scale)
     data = TrainingData(
-        dataset, library, *library.split(HELD_OUT), quality, harvester.region, evenly(trained, MAX_REAL_SCENES), rest
+        dataset,
+        library,
+        *library.split(HELD_OUT),
+        quality,
+        harvester.region,
+        evenly(trained, MAX_REAL_SCENES),
+        rest,
+        given,
     )
     for scene in (*data.training_scenes, *rest):  # a bad photo should not come to light only after training
         with naming(scene.path):

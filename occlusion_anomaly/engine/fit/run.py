@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import torch
 from detectron2.config import CfgNode
@@ -17,7 +17,8 @@ from detectron2.config import CfgNode
 from ...config import DEFAULT_CONFIG, config_file, dump_config, load_config
 from ...data.datasets.catalog import build_segmenter
 from ...data.extraction.harvest import MAX_CUTOUTS, Harvester
-from ...deploy.export import check_export_packages, check_precision
+from ...deploy.export import check_precision
+from ...deploy.requirements import check_packages
 from ...errors import InputError
 from ...inference.calibration import DEFAULT_FALSE_REJECT, check_false_reject, check_min_visible
 from ...io import model_folder as layout
@@ -27,7 +28,8 @@ from ...modeling.weights import TIMM_PREFIX
 from ...visualization.fit_page import describe_threshold
 from ..timed_trainer import Budget
 from .checkpoint import FitCheckpoint
-from .finishing import export_graphs, save_model, set_threshold, write_record
+from .finishing import export_graphs, save_model, write_record
+from .limits import set_threshold
 from .preparation import load_training_data
 from .training import train
 
@@ -79,6 +81,7 @@ def fit(
     start, target = time.monotonic(), Path(out)
     _check_arguments(minutes, false_reject, seed, steps, precision)
     layout.check_target(target, overwrite)
+    check_packages(precision)
     cfg = _training_config(config, overrides, weights, seed, device)
     if min_visible is not None:
         check_min_visible(min_visible)
@@ -87,15 +90,16 @@ def fit(
         cfg.OCCLUSION_ANOMALY.SCENES.SEGMENTER = "" if segmenter == "none" else str(Path(segmenter).resolve())
     inside = read_region(Path(region)) if region else None
     harvester = Harvester(build_segmenter(cfg), unsorted, inside, MAX_CUTOUTS, progress)
-    check_export_packages(precision)
     with _seeded(seed):
         data = load_training_data(Path(good), Path(piles) if piles else None, cfg, harvester)
         del harvester  # and with it the segmenter's weights
         seconds = max(minutes * 60 - (time.monotonic() - start), minutes * 30)
         checkpoint = FitCheckpoint(target, [dump_config(cfg), data.fingerprint, minutes, steps])
+        prepared = time.monotonic()
         trainer = train(
             cfg, data, Budget(math.inf if steps else seconds, steps, FINISHING_STEPS), checkpoint, resume, progress
         )
+        start = time.monotonic() - (prepared - start) - trainer.budget.spent  # as if a resumed run had not stopped
         with layout.new_model_folder(target, overwrite) as folder:
             np.random.seed(seed)
             manifest = save_model(folder, trainer, data, false_reject)
@@ -133,7 +137,7 @@ def _training_config(
     if weights:
         cfg.MODEL.WEIGHTS = cfg.OCCLUSION_ANOMALY.HEAD.WEIGHTS = f"{TIMM_PREFIX}{Path(weights).resolve()}"
     if cfg.MODEL.DEVICE != "cpu":  # a GPU outruns one process's scenes
-        cfg.DATALOADER.NUM_WORKERS = cfg.DATALOADER.NUM_WORKERS or min(12, (os.cpu_count() or 1) - 1)
+        cfg.DATALOADER.NUM_WORKERS = cfg.DATALOADER.NUM_WORKERS or min(12, joblib.cpu_count() - 1)
     return cfg
 
 

@@ -36,21 +36,22 @@ OCCLUSION_ANOMALY:
     GOOD_CLASSES: []
     NAME: UprightHead
     OBJECTNESS_THRESH: 0.9
-    PART_LENGTH: 254.8
+    PART_LENGTH: 254.95
     SCORE_CELLS: 12
     WEIGHTS: ''
   PARTS:
     AREAS:
-    - 4360.5
-    IMAGE_SCALE: 0.8451
+    - 4281.0
+    IMAGE_SCALE: 0.8383
     LENGTHS:
-    - 254.8
+    - 254.95
     SYMMETRIES:
     - 1
     WIDTHS:
-    - 34.48
+    - 35.08
   PASTE:
     BLEMISHES: 0.5
+    CONTACT: 0.35
     COUNT:
     - 1
     - 8

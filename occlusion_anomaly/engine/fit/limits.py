@@ -1,0 +1,176 @@
+"""The stage of `fit` that learns what good parts and the line look like, and sets the verdict rule."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from detectron2.config import CfgNode
+from msgspec import structs
+from tqdm import tqdm
+
+from ...data.datasets.records import Record, evenly, read_record_image, whole_parts
+from ...data.extraction.cutouts import Cutout
+from ...data.library import PartLibrary, build_library
+from ...data.scene_mapper import SceneMapper
+from ...data.synthesis.backgrounds import draw_background
+from ...data.synthesis.defects import add_defect, bow, spot
+from ...data.synthesis.sampling import pick
+from ...data.targets import build_targets
+from ...errors import InputError
+from ...evaluation.matching import overlaps
+from ...inference.calibration import (
+    VISIBLE,
+    calibrate_on_piles,
+    score_table,
+    with_all_scores,
+    with_limits,
+    with_weights,
+)
+from ...inference.inspector import Inspector
+from ...inference.quality.conditions import with_conditions
+from ...inference.score_statistics import occlusion_correction
+from ...io.manifest import Manifest
+from ...io.model_folder import write_manifest
+from ...modeling.heads.losses import MIN_DEFECT_SHOWN
+from ...postprocessing.bend import mean_outline
+from ...postprocessing.config import HEAD_SCORE, SURFACE_SCORE
+from ...postprocessing.detections import Detection
+from ...postprocessing.predictor import Predictor
+from ...postprocessing.surface import finest_zoom, fit_surface, local_contrasts, with_surface_score
+from ...structures.matching import match
+from ...structures.parts import Part
+from ...structures.regions import Region
+from ..timed_trainer import TimedTrainer
+from .preparation import HELD_OUT, TrainingData
+
+logger = logging.getLogger(__name__)
+
+MAX_PHOTOS, MAX_REFERENCES = 30, 60  # the latter per class
+MAX_SCENES, MAX_SCENE_PARTS = 200, 900
+DAMAGE_SHARE = 0.4
+MAX_DEFECTS = 300  # whose scores are saved
+
+Reference = tuple[np.ndarray, Detection]  #: a good part, with its photo in the model's channel order
+
+
+def set_threshold(
+    folder: Path, manifest: Manifest, trainer: TimedTrainer, data: TrainingData, progress: bool
+) -> Manifest:
+    """For the backend that `inspect` will use: from scenes of held-out parts, then from real piles."""
+    write_manifest(folder, manifest)
+    inspector = Inspector(folder, "cpu" if manifest.graphs else trainer.cfg.MODEL.DEVICE)
+    records = evenly([record for record in data.dataset.records if _good_masks(record)], MAX_PHOTOS)
+    photos = [read_record_image(record) for record in records]
+    references = [
+        each for pair in zip(records, photos, strict=True) for each in _references(inspector.predictor, *pair)
+    ]
+    inspector.use(with_all_scores(_with_good_looks(manifest, references, trainer.cfg)))
+    manifest = _from_pasted_scenes(inspector, references, trainer, data, progress)
+    inspector.use(manifest)
+    photos += map(data.read, evenly(data.piles, MAX_PHOTOS))
+    quality = with_conditions(photos, inspector.predictor, manifest.image_quality, None)
+    on_line = data.region if data.region is not None else photos[-1] if data.piles else None
+    manifest = structs.replace(manifest, image_quality=quality)
+    manifest = manifest if on_line is None else manifest.with_quality(frame_size=on_line.shape[1::-1])
+    if not data.calibration_scenes:
+        return manifest
+    inspector.use(manifest)
+    try:
+        return calibrate_on_piles(inspector, data.calibration_scenes, manifest.calibration.false_reject, progress)
+    except InputError as error:  # piles that are of no use must not cost the trained model
+        logger.warning("%s. The threshold comes from pasted scenes instead.", error)
+        return manifest
+
+
+def _good_masks(record: Record) -> list[tuple[int, Region]]:
+    return [(label["category_id"], mask) for label, mask in whole_parts(record) if not label.get("defective")]
+
+
+def _references(predictor: Predictor, record: Record, photo: np.ndarray) -> list[Reference]:
+    """A photo's good parts as the model finds them, so that their masks have the same flaws as later ones."""
+    truth, found, size = _good_masks(record), predictor.detections(photo), photo.shape[1::-1]
+    pairs = match(overlaps([mask.rle(*size) for _, mask in truth], [each.region.rle(*size) for each in found]))
+    alike = (found[column] for row, column in pairs.items() if found[column].category_id == truth[row][0])
+    return [(predictor.in_format(photo), each) for each in alike if each.view]
+
+
+def _with_good_looks(manifest: Manifest, references: Sequence[Reference], cfg: CfgNode) -> Manifest:
+    """With each class's mean outline and surface, unless the model finds no part of some class."""
+    node, outlines, surfaces = cfg.OCCLUSION_ANOMALY.PARTS, [], []
+    zoom = finest_zoom(node.IMAGE_SCALE)
+    for index, symmetry in enumerate(node.SYMMETRIES):
+        own = evenly([each for each in references if each[1].category_id == index], MAX_REFERENCES)
+        if not own:
+            return manifest
+        views = [each.view for _, each in own if each.view]
+        outlines.append(mean_outline(views, cfg.OCCLUSION_ANOMALY.HEAD.PART_LENGTH, symmetry))
+        surfaces.append(fit_surface([local_contrasts(*each, zoom)[0] for each in own], zoom))
+    config = structs.replace(manifest.postprocessing, outlines=tuple(outlines), surfaces=tuple(surfaces))
+    return structs.replace(manifest, postprocessing=config)
+
+
+def _from_pasted_scenes(
+    inspector: Inspector, references: Sequence[Reference], trainer: TimedTrainer, data: TrainingData, progress: bool
+) -> Manifest:
+    manifest, count = inspector.manifest, min(MAX_SCENES, max(20, trainer.iter // 5))
+    good, defective = map(score_table, _parts_in_scenes(inspector.predictor, trainer.cfg, data, count, progress))
+    if not good:
+        cause = f"after {trainer.iter} steps the model finds none of the held-out parts, so it is not saved"
+        raise InputError(f"{cause}; give `fit` more time")
+    if SURFACE_SCORE in good:
+        # Pasting smooths a surface, and few parts are held out. So each also gets the worst spot of a photographed one.
+        config = manifest.postprocessing
+        scored = (with_surface_score(each, photo, config) for photo, each in evenly(references, MAX_REFERENCES))
+        real = [each.anomaly_scores[SURFACE_SCORE] for each in scored]
+        for table in filter(None, (good, defective)):
+            table[SURFACE_SCORE] = np.maximum(table[SURFACE_SCORE], np.random.choice(real, len(table[VISIBLE])))
+    saved = {name: values[:MAX_DEFECTS].round(3).tolist() for name, values in defective.items()}
+    manifest = structs.replace(manifest, calibration=structs.replace(manifest.calibration, synthetic_defects=saved))
+    manifest = manifest.with_rule(occlusion_correction=occlusion_correction(good[HEAD_SCORE], good[VISIBLE]))
+    return with_limits(with_weights(manifest, good), good)
+
+
+def _held_out_at(zoom: float, cfg: CfgNode, data: TrainingData) -> PartLibrary:
+    """The held-out parts, with ``zoom`` times the network's pixels."""
+    if zoom == 1:
+        return data.held_out
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.OCCLUSION_ANOMALY.PARTS.IMAGE_SCALE *= zoom
+    return build_library(data.dataset.records, data.dataset.categories, cfg).split(HELD_OUT)[1]
+
+
+def _test_part(library: PartLibrary) -> Cutout:
+    """As it was photographed, or with a defect. Two in three of those are subtler than what the head has learned."""
+    cutout = pick(library.specimens).cutout
+    return add_defect(cutout, pick((None, bow, spot))) if np.random.rand() < DAMAGE_SHARE else cutout
+
+
+def _parts_in_scenes(
+    predictor: Predictor, cfg: CfgNode, data: TrainingData, count: int, progress: bool
+) -> tuple[list[Part], list[Part]]:
+    """The good and the defective parts that show well enough to count, in piles at the photos' resolution."""
+    zoom = finest_zoom(predictor.image_scale)
+    library = _held_out_at(zoom, cfg, data)
+    scenes = SceneMapper(cfg, library)
+    paste, side = scenes.paste.ordinary(), round(scenes.size * zoom)
+    paste.draw_cutout = partial(_test_part, library)
+    found: tuple[list[Part], list[Part]] = ([], [])
+    for _ in tqdm(range(count), "Calibrating", unit="pile", disable=not progress):
+        background = draw_background(library.backgrounds, side)
+        pile = paste.get_transform(background)
+        truth = build_targets((side, side), pile.layers)
+        parts = [part for part in predictor(pile.apply_image(background), 1 / zoom) if not part.unknown]
+        masks = [replace(each, pixels=each.pixels[..., 0] > 0).rle(side, side) for each in truth.gt_target_masks]
+        for row, column in match(overlaps(masks, [part.segmentation for part in parts])).items():
+            defective = bool(truth.gt_defective[row])
+            if truth.gt_visible_fractions[row] >= predictor.config.rule.min_calibrated:
+                found[defective].extend(
+                    [parts[column]] * (not defective or truth.gt_defect_shown[row].item() >= MIN_DEFECT_SHOWN)
+                )
+        if len(found[0]) > MAX_SCENE_PARTS:
+            break
+    return found

@@ -1,0 +1,171 @@
+"""Correct a frame's light and scale where they have drifted a little, and refuse it where they have drifted more."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import cv2
+import numpy as np
+
+from ...errors import InputError
+from ...io.manifest import Conditions, ImageQuality
+from ...postprocessing.predictor import Predictor
+from ...postprocessing.surface import finest_zoom
+from ...structures.parts import Part
+from .limits import WHITE, check_image, check_parts
+from .measures import FrameMeasures, belt_pitch, measure
+
+LIGHT_RANGE = (0.5, 1.6)  # that is corrected
+MAX_TINT = 1.6  # the most that one channel of the light may have changed against another
+MAX_BELT_CHANGE = 1.35
+MAX_ZOOM = 1.17  # that is corrected
+MIN_ZOOM = 1.025  # from which the belt is asked whether the camera has moved
+LARGER = 0.7  # the quantile of the parts' sizes that stands for all
+OVERFLOWING = 1.25  # a size that the crop does not hold
+CALIBRATE = "if the change is to stay, run `calibrate`"
+
+
+def with_gain(image: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    if (gain == 1).all():
+        return image
+    return cv2.LUT(image, np.outer(np.arange(256), gain)[None].round().clip(0, 255).astype(np.uint8))
+
+
+def part_colour_change(measures: FrameMeasures, conditions: Conditions) -> np.ndarray | None:
+    """The logarithm of its ratio in each channel."""
+    ratios = [colour / conditions.part_colours[index] for index, colour in measures.part_colours.items()]
+    return np.log(ratios).mean(0) if ratios else None
+
+
+def size_change(measures: FrameMeasures, sizes: Sequence[float]) -> float | None:
+    """The logarithm of their ratio. Tilt and breakage only make parts smaller, so the larger ones are taken."""
+    ratios = [size / sizes[index] for index, size in measures.part_sizes]
+    return float(np.quantile(np.log(ratios), LARGER)) if ratios else None
+
+
+def _passing(parts: Sequence[Part]) -> int:
+    return sum(part.verdict == "good" for part in parts)
+
+
+def _typical_score(parts: Sequence[Part]) -> float:
+    return float(np.median([part.anomaly_score for part in parts] or [np.inf]))
+
+
+def _in_words(ratios: np.ndarray) -> str:
+    return "{:.2f} times as bright in blue, {:.2f} in green and {:.2f} in red".format(*ratios)
+
+
+@dataclass
+class Frame:
+    """One image on its way to a verdict. ``record`` has what was measured, even if the frame is then refused."""
+
+    image: np.ndarray
+    predictor: Predictor
+    quality: ImageQuality
+    region: np.ndarray | None
+    record: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        conditions = self.quality.conditions
+        self._gain: np.ndarray = np.array(conditions.gain) if conditions else np.ones(3)
+        self._zoom = conditions.zoom if conditions else 1.0
+
+    @property
+    def _scale(self) -> float:
+        return self.predictor.image_scale / self._zoom
+
+    def _predict(self) -> None:
+        self._corrected = with_gain(self.image, self._gain)
+        self._parts = self.predictor(self._corrected, self._scale, self.region)
+        if self.quality.conditions:
+            self._measures = measure(self.image, self._parts, finest_zoom(self.predictor.image_scale))
+
+    def _note(self, **values: Any) -> None:
+        self.record |= {name: np.round(value, 3).tolist() for name, value in values.items()}
+
+    def parts(self) -> list[Part]:
+        """Raises InputError if they cannot be trusted."""
+        check_image(self.image, self.quality, self._scale)
+        self._predict()
+        if conditions := self.quality.conditions:
+            light = self._correct_light(conditions)
+        check_parts(self._corrected, self._parts, self.predictor, self.quality, self._scale)
+        if conditions:
+            self._correct_scale(conditions)
+            self._check_blur(conditions)
+            self._check_part_colour(conditions, light)
+        return self._parts
+
+    def _correct_light(self, conditions: Conditions) -> np.ndarray:
+        """The logarithm of the change in light. The belt tells it, but only if the parts have changed along with it."""
+        light = np.zeros(3)
+        if self._measures.background is None:
+            return light
+        belt = np.log(self._measures.background / conditions.background)
+        self._note(background=np.exp(belt), light=np.exp(light))
+        if abs(belt).max() <= conditions.background_tolerance:
+            return light
+        parts, seen = part_colour_change(self._measures, conditions), _in_words(np.exp(belt))
+        if parts is not None and np.linalg.norm(parts) < np.linalg.norm(parts - belt):
+            if abs(belt).max() > conditions.background_tolerance + np.log(MAX_BELT_CHANGE):
+                raise InputError(f"the belt is {seen} as in the model's photos, and the parts are not; {CALIBRATE}")
+            return light
+        self._note(light=np.exp(belt))
+        low, high = np.log(LIGHT_RANGE) + conditions.background_tolerance * np.array([-0.5, 0.5])
+        if not low <= belt.mean() <= high or np.ptp(belt) > np.log(MAX_TINT):
+            raise InputError(f"the light or the belt is {seen} as in the model's photos; {CALIBRATE}")
+        clipped = np.max(conditions.part_colours, 0) >= WHITE  # more light has added nothing there to take off
+        self._gain = self._gain / np.exp(np.where(clipped, np.minimum(belt, 0), belt))
+        self._predict()
+        return belt
+
+    def _check_part_colour(self, conditions: Conditions, light: np.ndarray) -> None:
+        if (change := part_colour_change(self._measures, conditions)) is not None:
+            self._note(part_colour=np.exp(change - light))
+            if abs(change - light).max() > conditions.part_tolerance and _passing(self._parts):
+                seen = _in_words(np.exp(change - light))
+                raise InputError(f"against the belt, the parts are {seen} as in the model's photos; {CALIBRATE}")
+
+    def _correct_scale(self, conditions: Conditions) -> None:
+        """Parts of a wrong size look as a moved camera does. Only the belt's own pattern tells the two apart."""
+        change = size_change(self._measures, conditions.part_sizes) or 0.0
+        # A part that is far too large overflows its crop, so that it measures right and is rejected.
+        failing = sum(part.verdict == "defective" for part in self._parts) > _passing(self._parts)
+        if conditions.belt_pitch and (failing or abs(change) > np.log(MIN_ZOOM)):
+            self._follow_belt(conditions.belt_pitch, change)
+            change = size_change(self._measures, conditions.part_sizes) or 0.0
+        self._note(part_size=np.exp(change), zoom=self._zoom / conditions.zoom)
+        is_off, size = abs(change) > conditions.size_tolerance, float(np.exp(change))
+        if _passing(self._parts):
+            wrong = is_off
+        else:  # parts that fit at no other size are simply defective
+            size = size if is_off else OVERFLOWING
+            wrong = (is_off or (failing and len(self._parts) > 2)) and _passing(self._parts_at(size)) > (not is_off)
+        if wrong:
+            cause = f"the parts look about {size:.2f} times their size in the model's photos, and the belt does not"
+            raise InputError(
+                f"{cause} confirm it; they are the wrong size, or the camera has moved and needs `calibrate`"
+            )
+
+    def _follow_belt(self, usual_pitch: float, size_change: float) -> None:
+        """The parts must bear the belt out, since compression can draw a pattern too."""
+        zoom = (belt_pitch(self.image, self._parts, usual_pitch) or usual_pitch) / usual_pitch
+        if abs(np.log(zoom)) < np.log(MIN_ZOOM):
+            return
+        if size_change / np.log(zoom) < 1 / 3 and _typical_score(self._parts_at(zoom)) >= _typical_score(self._parts):
+            return
+        if abs(np.log(zoom)) > np.log(MAX_ZOOM):
+            self._note(zoom=zoom)
+            raise InputError(f"belt and parts look {zoom:.2f} times their size in the model's photos; {CALIBRATE}")
+        self._zoom *= zoom
+        self._predict()
+
+    def _parts_at(self, zoom: float) -> list[Part]:
+        return self.predictor(self._corrected, self._scale / zoom, self.region)
+
+    def _check_blur(self, conditions: Conditions) -> None:
+        if (blur := self._measures.edge_blur) is not None:
+            self._note(blur=(added := np.sqrt(max(0, blur**2 - conditions.edge_blur**2))))
+            if blur > conditions.max_edge_blur:
+                cause = f"the frame is blurred by about {added:.1f} pixels more than the model's photos"
+                raise InputError(f"{cause}; check the focus and the shutter time")

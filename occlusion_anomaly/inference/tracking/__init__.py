@@ -1,0 +1,1 @@
+"""Follow parts through a video, and give each one verdict."""
