@@ -83,7 +83,7 @@ def test_mild_drift_is_measured_and_changes_no_verdict(inspector, pile, change, 
         (blur(2.2), r"blurred by about [12]\.\d pixels"),
         (blur(5), "blurred"),
         (blur(25), "blurred"),
-        (lambda image: cv2.blur(image, (13, 1)), "blurred"),
+        (lambda image: cv2.blur(image, (1, 13)), "blurred"),  # across most of its forks
         (zoom(0.75), r"belt and parts look 0\.7[456] times"),
         (zoom(1.25), r"belt and parts look 1\.2[3-7] times"),
         (zoom(1 / 3), "a third of their size"),
