@@ -10,7 +10,8 @@ export PIP_NO_WARN_CONFLICTS := 0
 demo: env
 	$(BIN)/occlusion-anomaly demo
 
-test: lint test-plain
+test: env
+	$(MAKE) --jobs 2 lint test-plain
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 # The built package judges the sample in an environment that has neither torch nor Detectron2.
