@@ -45,8 +45,9 @@ class Run:
         ``finish`` writes whatever follows from all results, in place of the plain report. However the run ends, what
         was judged is kept. Ctrl-C is raised again afterwards, unless it ended a camera that was the last source.
         """
+        outputs = [self.out.resolve() / name for name in OUTPUTS]
         for source in sources:
-            if isinstance(source.location, Path) and self._would_move(source.location.resolve()):
+            if isinstance(source.location, Path) and any(map(source.location.resolve().is_relative_to, outputs)):
                 raise FileError(source.location, "it lies among the results that this run would replace; change --out")
         images = [source for source in sources if source.is_image]
         judged = image_results(self.inspector, images, self.context, self._stop, self.draw)
@@ -67,9 +68,6 @@ class Run:
             self.report.finished = True
             (finish or partial(self.report.write, self.out / REPORT))()
         return True
-
-    def _would_move(self, path: Path) -> bool:
-        return any(path.is_relative_to(self.out.resolve() / name) for name in OUTPUTS)
 
     def _write(self, results: Iterable[Result], sources: Sequence[Source], sinks: Sequence[Sink]) -> None:
         drawings = Drawings(self.out, sources, self.draw_video)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from ..structures.morphology import pieces
-from ..structures.regions import Region, paste_mask, union
+from ..structures.regions import Region, boxes_meet, paste_mask, union
 from .config import PostprocessingConfig
 from .detections import Detection
 
@@ -66,8 +66,7 @@ def with_excess_noted(
     for piece in pieces(left_over, least):
         around = cv2.dilate(np.pad(piece.pixels, REACH).view(np.uint8), np.ones((2 * REACH + 1,) * 2, np.uint8))
         near = Region(piece.x - REACH, piece.y - REACH, around).warped(to_output)
-        low, high = near.box[:2], np.add(near.box[:2], near.box[2:])
-        close = np.flatnonzero(((boxes[:, :2] < high) & (boxes[:, :2] + boxes[:, 2:] > low)).all(1))
+        close = np.flatnonzero(boxes_meet(boxes, near.box))
         owners = [index for index in close.tolist() if near.shared_area(detections[index].region)]
         owner = result[owners[0]] if len(owners) == 1 else None
         if owner and owner.at_best == "good" and piece.area > config.max_excess * part_areas[owner.category_id]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..structures import poses
 from ..structures.parts import Part, Reason, UprightView
-from ..structures.regions import Region
+from ..structures.regions import Region, boxes_meet
 from .config import PostprocessingConfig
 
 
@@ -60,9 +60,9 @@ def mask_nms(detections: Sequence[Detection], config: PostprocessingConfig) -> l
     iou_thresh = config.mask_nms_thresh
     areas = [detection.region.area for detection in ranked]
     boxes = np.reshape([detection.region.box for detection in ranked], (-1, 4))
-    low, high, kept = boxes[:, :2], boxes[:, :2] + boxes[:, 2:], np.zeros(len(ranked), bool)
+    kept = np.zeros(len(ranked), bool)
     for i, detection in enumerate(ranked):
-        near = np.flatnonzero(kept & ((low < high[i]) & (high > low[i])).all(1))
+        near = np.flatnonzero(kept & boxes_meet(boxes, boxes[i]))
         shared = {j: detection.region.shared_area(ranked[j].region) for j in near}
         if not areas[i] or any(common > iou_thresh * (areas[i] + areas[j] - common) for j, common in shared.items()):
             continue

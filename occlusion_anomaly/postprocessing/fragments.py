@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..structures.morphology import pieces
-from ..structures.regions import Region, distance_to, joined_masks
+from ..structures.regions import Region, boxes_meet, distance_to, joined_masks
 from .config import PostprocessingConfig
 from .detections import Detection
 from .proposal_decoder import ProposalDecoder, along_and_across, wrapped
@@ -69,8 +69,7 @@ def split_loose_pieces(
         for piece in pieces(rest.pixels, config.unknown_min_area * area)[1:] if defective else ():
             piece = replace(piece, x=piece.x + part.region.x, y=piece.y + part.region.y)
             around = Region(piece.x - gap, piece.y - gap, distance_to(np.pad(piece.pixels, gap)) <= gap)
-            low, high = around.box[:2], np.add(around.box[:2], around.box[2:])
-            near = np.flatnonzero(((boxes[:, :2] < high) & (boxes[:, :2] + boxes[:, 2:] > low)).all(1))
+            near = np.flatnonzero(boxes_meet(boxes, around.box))
             touches = sum(around.shared_area(parts[index].region) for index in near.tolist()) > piece.area
             if not touches and piece.area <= config.loose_piece_max_area * area:
                 result.append(replace(part, region=piece))

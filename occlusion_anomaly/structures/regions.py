@@ -147,3 +147,9 @@ def joined_masks(masks: Sequence[Region]) -> Region:
     boxes = np.array([mask.box for mask in masks])
     (x, y), (right, bottom) = boxes[:, :2].min(0).tolist(), (boxes[:, :2] + boxes[:, 2:]).max(0).tolist()
     return Region(x, y, union(masks, (x, y, right - x, bottom - y)).view(bool))
+
+
+def boxes_meet(boxes: np.ndarray, box: Sequence[int] | np.ndarray) -> np.ndarray:
+    """(N,) bool: which of ``boxes`` (N, 4) overlap ``box``. All are (x, y, width, height)."""
+    low, high = boxes[:, :2], boxes[:, :2] + boxes[:, 2:]
+    return ((low < np.add(box[:2], box[2:])) & (high > box[:2])).all(1)

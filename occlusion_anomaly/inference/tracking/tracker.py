@@ -11,7 +11,7 @@ import numpy as np
 
 from ...structures.matching import match
 from ...structures.parts import Part
-from ...structures.regions import Region
+from ...structures.regions import Region, boxes_meet
 from .belt import belt_shift
 from .track import SUSTAINED, Track, TrackedPart, View, contradict, is_sure, view_of
 
@@ -100,13 +100,10 @@ class Tracker:
     def _pairs(self, known: Sequence[Region], parts: Sequence[Part]) -> dict[int, int]:
         """One to one, best overlap first."""
         known, seen = [mask.clipped(*self._size) for mask in known], [part.region for part in parts]
-        first, second = (np.reshape([mask.box for mask in masks], (-1, 4)) for masks in (known, seen))
-        meet = (first[:, None, :2] < second[:, :2] + second[:, 2:]) & (
-            second[:, :2] < (first[:, :2] + first[:, 2:])[:, None]
-        )
-        shared = np.zeros(meet.shape[:2])
-        for row, column in np.argwhere(meet.all(2)):
-            shared[row, column] = known[row].shared_area(seen[column])
+        boxes, shared = np.reshape([mask.box for mask in seen], (-1, 4)), np.zeros((len(known), len(seen)))
+        for row, mask in enumerate(known):
+            for column in np.flatnonzero(boxes_meet(boxes, mask.box)).tolist():
+                shared[row, column] = mask.shared_area(seen[column])
         return match(shared / np.sqrt(np.outer([m.area for m in known], [m.area for m in seen]) + 1), MIN_OVERLAP)
 
     def _start(self, views: Sequence[View]) -> Track:
