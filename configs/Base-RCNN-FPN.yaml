@@ -11,14 +11,15 @@ MODEL:
     IN_FEATURES: [p2, p3, p4, p5, p6]
     PRE_NMS_TOPK_TRAIN: 2000
     POST_NMS_TOPK_TRAIN: 1000
-    PRE_NMS_TOPK_TEST: 1000
+    PRE_NMS_TOPK_TEST: 2000
+    POST_NMS_TOPK_TEST: 2000
   ROI_HEADS:
     NAME: UnclassifiedROIHeads
     IN_FEATURES: [p2, p3, p4, p5]
     # A class accepts an object from this probability, which is an anomaly score of 0.
     SCORE_THRESH_TEST: 0.5
-    # Loose, since crossing parts have nearly the same box. Their masks tell them apart afterwards.
-    NMS_THRESH_TEST: 0.7
+    # Nearly off, since crossing parts have nearly the same box. Their masks tell them apart afterwards.
+    NMS_THRESH_TEST: 0.98
   ROI_BOX_HEAD: {NAME: FastRCNNConvFCHead, NUM_FC: 2, POOLER_RESOLUTION: 7}
   ROI_MASK_HEAD: {NUM_CONV: 4}
 DATASETS:
@@ -28,6 +29,8 @@ INPUT:
   MASK_FORMAT: bitmask
   MIN_SIZE_TRAIN: [640, 800]
   MIN_SIZE_TRAIN_SAMPLING: range
+TEST:
+  DETECTIONS_PER_IMAGE: 2000  # boxes, before their masks are compared
 DATALOADER:
   FILTER_EMPTY_ANNOTATIONS: false
 # A fine-tuning schedule.

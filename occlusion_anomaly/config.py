@@ -90,6 +90,7 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     # OrientedProposalGenerator.
     node.PROPOSALS = CfgNode()
     # It sees the image shrunk by this factor. The upright head crops from the unshrunk one.
+    # build_downscaling_resnet_fpn_backbone does likewise for an R-CNN.
     node.PROPOSALS.DOWNSCALE = 2
     # build_shallow_resnet_backbone: how many of ResNet-18's two blocks each of its first three stages keeps.
     node.PROPOSALS.BLOCKS = [1, 1, 1]
@@ -105,6 +106,9 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.HEAD.OBJECTNESS_THRESH = 0.9
     # UnclassifiedROIHeads: the classes that count as good, by index. Empty means all. COCO's fork is 42.
     node.HEAD.GOOD_CLASSES = []
+    # UnclassifiedHead: a learned branch decides whether a class accepts an object, in place of Mask R-CNN's classifier.
+    # It needs an FPN and the PARTS keys, and takes the keys of UprightHead too.
+    node.HEAD.BRANCH = False
     # UprightHead: the crop's (width, height), multiples of 16, and the length that a part has in it.
     # They are measured along with PARTS.
     node.HEAD.CROP_SIZE = (192, 96)
@@ -135,6 +139,8 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.SOLVER = CfgNode()
     # "SGD" is Detectron2's optimizer; the others are "AdamW" and "Muon".
     node.SOLVER.OPTIMIZER = "SGD"
+    # AdamW and Muon: the learning rate of the ResNet under an FPN, as a share of SOLVER.BASE_LR.
+    node.SOLVER.RESNET_LR_FACTOR = 1.0
     # Batch norm keeps its statistics fixed over this last share of training, as it will at inference.
     node.SOLVER.FROZEN_NORM_SHARE = 0.0
 

@@ -25,4 +25,7 @@ def measure_parts(cfg: CfgNode) -> None:
 
 
 def build_mapper(cfg: CfgNode) -> Callable[[Record], Record]:
-    return SceneMapper(cfg, _library(cfg)) if cfg.OCCLUSION_ANOMALY.SCENES.ENABLED else RotatePasteMapper(cfg)
+    """Scenes leave out the parts that the threshold is set on."""
+    if not cfg.OCCLUSION_ANOMALY.SCENES.ENABLED:
+        return RotatePasteMapper(cfg)
+    return SceneMapper(cfg, _library(cfg).split()[0])

@@ -28,6 +28,7 @@ from .synthesis.variation import Variation, measure_variation, reshaped
 MAX_BACKGROUNDS = 40
 BACKGROUND_PIXELS = 20_000_000  # of all together
 ENOUGH = (88, 28)  # network pixels along and across a part; a smaller one is enlarged to these, and no further
+HELD_OUT = 0.2  # share of the good parts kept from training, for the threshold
 CROP_MARGIN = 0.2  # of the part's length, left around it for bent pieces and pose errors
 
 
@@ -64,12 +65,12 @@ class PartLibrary:
         cutout = pick(self.specimens).cutout
         return reshaped(cutout, self.variations[cutout.category_id])
 
-    def split(self, share: float) -> tuple["PartLibrary", "PartLibrary"]:
-        """Hold ``share`` of each class's good parts out, evenly through the photos, and at least one."""
+    def split(self, share: float = HELD_OUT) -> tuple["PartLibrary", "PartLibrary"]:
+        """Hold ``share`` of each class's good parts out, evenly through the photos, and one unless it is alone."""
         held: set[int] = set()
         for category_id in range(len(self.shapes)):
             good = [i for i, s in enumerate(self.specimens) if s.category_id == category_id and not s.defective]
-            count = max(1, round(share * len(good)))
+            count = max(len(good) > 1, round(share * len(good)))
             held.update(good[int((i + 0.5) * len(good) / count)] for i in range(count))
         rest = [specimen for i, specimen in enumerate(self.specimens) if i not in held]
         return replace(self, specimens=rest), replace(self, specimens=[self.specimens[i] for i in sorted(held)])

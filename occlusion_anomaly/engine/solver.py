@@ -58,12 +58,15 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     if name not in ("AdamW", "Muon"):
         raise InputError(f"OCCLUSION_ANOMALY.SOLVER.OPTIMIZER must be SGD, AdamW or Muon, not {name!r}")
     hidden = {each.weight for each in model.modules() if isinstance(each, nn.Conv2d) and each.bias is None}
-    groups: dict[tuple[bool, float], list[nn.Parameter]] = {}
-    for parameter in model.parameters():
+    factor = cfg.OCCLUSION_ANOMALY.SOLVER.RESNET_LR_FACTOR
+    groups: dict[tuple[bool, float, float], list[nn.Parameter]] = {}
+    for key, parameter in model.named_parameters():
         if parameter.requires_grad:
-            key = parameter in hidden, cfg.SOLVER.WEIGHT_DECAY * (parameter.ndim > 1)
-            groups.setdefault(key, []).append(parameter)
-    settings = [{"params": each, "orthogonal": kind, "weight_decay": decay} for (kind, decay), each in groups.items()]
+            in_resnet = key.startswith("backbone.bottom_up.")  # too many weights to orthogonalise at each step
+            decay, rate = cfg.SOLVER.WEIGHT_DECAY * (parameter.ndim > 1), cfg.SOLVER.BASE_LR * factor**in_resnet
+            groups.setdefault((parameter in hidden and not in_resnet, decay, rate), []).append(parameter)
+    names = ("orthogonal", "weight_decay", "lr")
+    settings = [{"params": each, **dict(zip(names, values, strict=True))} for values, each in groups.items()]
     optimizer = maybe_add_gradient_clipping(cfg, Muon if name == "Muon" else torch.optim.AdamW)
     fused = name == "AdamW" or None  # False would turn the foreach kernels off too
     return optimizer(settings, cfg.SOLVER.BASE_LR, betas=(0.9, 0.99), fused=fused)

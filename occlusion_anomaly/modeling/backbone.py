@@ -1,11 +1,14 @@
-"""The first three stages of a ResNet-18, with fewer blocks: what both of the default model's networks start from."""
+"""ResNets that cost less on a CPU: a shallow one for the default model, and an FPN that sees a shrunk image."""
 
 from collections.abc import Sequence
 
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
-from detectron2.modeling import BACKBONE_REGISTRY
+from detectron2.modeling import BACKBONE_REGISTRY, FPN, build_resnet_backbone
+from detectron2.modeling.backbone.fpn import LastLevelMaxPool
 from detectron2.modeling.backbone.resnet import BasicStem, ResNet
+from torch import Tensor
+from torch.nn import functional as F
 
 from ..errors import InputError
 
@@ -21,3 +24,22 @@ def shallow_resnet(blocks: Sequence[int]) -> ResNet:
 @BACKBONE_REGISTRY.register()
 def build_shallow_resnet_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> ResNet:
     return shallow_resnet(cfg.OCCLUSION_ANOMALY.PROPOSALS.BLOCKS)
+
+
+class DownscalingStem(BasicStem):
+    def __init__(self, downscale: int, out_channels: int, norm: str) -> None:
+        super().__init__(3, out_channels, norm)
+        self.downscale, self.stride = downscale, 4 * downscale
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return super().forward(F.avg_pool2d(pixels, self.downscale))
+
+
+@BACKBONE_REGISTRY.register()
+def build_downscaling_resnet_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
+    """Detectron2's, with the same weights, on the image shrunk by PROPOSALS.DOWNSCALE. At 2, its levels are p3 to p7."""
+    resnets, fpn = cfg.MODEL.RESNETS, cfg.MODEL.FPN
+    stem = DownscalingStem(cfg.OCCLUSION_ANOMALY.PROPOSALS.DOWNSCALE, resnets.STEM_OUT_CHANNELS, resnets.NORM)
+    stages = [list(stage) for stage in build_resnet_backbone(cfg, input_shape).stages]
+    resnet = ResNet(stem, stages, out_features=resnets.OUT_FEATURES).freeze(cfg.MODEL.BACKBONE.FREEZE_AT)
+    return FPN(resnet, fpn.IN_FEATURES, fpn.OUT_CHANNELS, fpn.NORM, LastLevelMaxPool(), fpn.FUSE_TYPE)

@@ -23,6 +23,7 @@ from .blocks import Normalise
 from .heads.upright import UprightHead
 from .proposal_generator import OrientedProposalGenerator
 
+SURE = 0.9
 Inputs = Sequence[dict[str, Any]]
 
 
@@ -64,20 +65,21 @@ class BoxDetector(Detector):
     """Mask R-CNN's region proposals and ROI heads, then the anomaly head."""
 
     def losses(self, images: Sequence[np.ndarray], inputs: Inputs, targets: list[Instances]) -> dict[str, Tensor]:
-        instances, losses = self._instances(images, targets)
+        instances, losses, features = self._instances(images, targets)
         with self._autocast():
-            return {**losses, **self.anomaly_head.losses(images, instances, targets)}
+            return {**losses, **self.anomaly_head.losses(images, instances, targets, **features)}
 
     def detect(
         self, image: np.ndarray, size: tuple[int, int], config: PostprocessingConfig, inside: np.ndarray | None
     ) -> list[Detection]:
-        (instances,), _ = self._instances([image])
+        (instances,), _, features = self._instances([image])
         with self._autocast():
-            return mask_nms(self.anomaly_head.detect(image, instances, size, config), config)
+            return mask_nms(self.anomaly_head.detect(image, instances, size, config, **features), config)
 
     def _instances(
         self, images: Sequence[np.ndarray], targets: list[Instances] | None = None
-    ) -> tuple[list[Instances], dict[str, Tensor]]:
+    ) -> tuple[list[Instances], dict[str, Tensor], dict[str, Tensor]]:
+        """With the losses, and the keyword that gives the anomaly head its features."""
         batch = self._batch(images)
         with self._autocast():
             features = self.backbone(batch.tensor)
@@ -85,7 +87,21 @@ class BoxDetector(Detector):
             features = {name: feature.float() for name, feature in features.items()}
         proposals, proposal_losses = self.proposal_generator(batch, features, targets)
         instances, losses = self.roi_heads(batch, features, proposals, targets)
-        return instances, {**proposal_losses, **losses}
+        if targets is None:
+            self._check_limits(proposals[0], instances[0])
+        wanted = self.anomaly_head.in_feature
+        return instances, {**proposal_losses, **losses}, {"features": features[wanted]} if wanted else {}
+
+    def _check_limits(self, proposals: Instances, instances: Instances) -> None:
+        """Detectron2 cuts both lists off in silence. If the last that it kept is surely an object, more were lost."""
+        most_proposals = getattr(self.proposal_generator, "post_nms_topk", {}).get(False)
+        most_instances = getattr(getattr(self.roi_heads, "box_predictor", None), "test_topk_per_image", None)
+        for key, most, scores in (
+            ("MODEL.RPN.POST_NMS_TOPK_TEST", most_proposals, proposals.objectness_logits.sigmoid()),
+            ("TEST.DETECTIONS_PER_IMAGE", most_instances, instances.scores),
+        ):
+            if len(scores) == most and scores.min() > SURE:
+                raise InputError(f"it shows more objects than the {most} boxes of {key} can hold; raise that key")
 
 
 class OrientedDetector(Detector):

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from ..errors import InputError
 from ..postprocessing.config import DEFAULTS, PostprocessingConfig
+from ..postprocessing.proposal_decoder import ProposalDecoder
 
 #: The fields whose keys stand beside the module that they belong to. The others are under POSTPROCESSING.
 KEYS_ELSEWHERE = {
@@ -41,3 +42,10 @@ def without_postprocessing(cfg: CfgNode) -> CfgNode:
         parent, _, name = key.rpartition(".")
         del attrgetter(parent)(cfg)[name]
     return cfg
+
+
+def decoder_from_config(cfg: CfgNode) -> ProposalDecoder:
+    parts, downscale = cfg.OCCLUSION_ANOMALY.PARTS, cfg.OCCLUSION_ANOMALY.PROPOSALS.DOWNSCALE
+    if not parts.LENGTHS:
+        raise InputError("OCCLUSION_ANOMALY.PARTS is empty: call occlusion_anomaly.data.measure_parts(cfg) first")
+    return ProposalDecoder(parts.LENGTHS, parts.WIDTHS, parts.AREAS, parts.SYMMETRIES, downscale)

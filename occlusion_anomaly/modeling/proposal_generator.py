@@ -26,8 +26,9 @@ from ..postprocessing.proposal_decoder import (
     wrapped,
 )
 from .blocks import OutputLayer, TopDown, conv_block
+from .heads.pose_samples import sample_poses
+from .postprocessing_keys import decoder_from_config
 
-NEGATIVES_PER_IMAGE = 1
 FOREIGN_WEIGHT = 4  # added to the 1 of other pixels: foreign objects are few, and none may be missed
 VOTERS = (-0.4, -0.2, 0.0, 0.2, 0.4)  # places along a part's axis, in lengths from its centre
 PRIOR = -5.0  # log odds that a cell holds a part, before any vote
@@ -43,8 +44,6 @@ class OrientedProposalGenerator(nn.Module):
     @configurable
     def __init__(self, *, input_shape: dict[str, ShapeSpec], decoder: ProposalDecoder, channels: int = 96) -> None:
         super().__init__()
-        if not decoder.lengths:
-            raise InputError("OCCLUSION_ANOMALY.PARTS is empty: call occlusion_anomaly.data.measure_parts(cfg) first")
         self.decoder = decoder
         classes, angles = decoder.map_table
         reach = decoder.class_table[0, classes, None] * np.array(VOTERS) / decoder.stride
@@ -58,9 +57,8 @@ class OrientedProposalGenerator(nn.Module):
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
-        parts, node = cfg.OCCLUSION_ANOMALY.PARTS, cfg.OCCLUSION_ANOMALY.PROPOSALS
-        decoder = ProposalDecoder(parts.LENGTHS, parts.WIDTHS, parts.AREAS, parts.SYMMETRIES, node.DOWNSCALE)
-        return {"input_shape": input_shape, "decoder": decoder, "channels": node.CHANNELS}
+        channels = cfg.OCCLUSION_ANOMALY.PROPOSALS.CHANNELS
+        return {"input_shape": input_shape, "decoder": decoder_from_config(cfg), "channels": channels}
 
     def forward(self, features: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """A batch of what a `ProposalNetwork` gives."""
@@ -88,7 +86,7 @@ class OrientedProposalGenerator(nn.Module):
     def samples_and_losses(
         self, features: dict[str, Tensor], inputs: Sequence[dict[str, Any]]
     ) -> tuple[list[Instances], dict[str, Tensor]]:
-        """The head's samples have NumPy fields: ``poses``, and ``gt_index``, which is -1 for no part."""
+        """The samples are those of `sample_poses`."""
         samples, sums = [], []
         for maps, foreground, each in zip(*self(features), inputs, strict=True):
             target = each["instances"]
@@ -97,7 +95,8 @@ class OrientedProposalGenerator(nn.Module):
                     "this model trains on the labels of SceneMapper or RotatePasteMapper, not DatasetMapper"
                 )
             complete = not target.gt_model_labelled.any()
-            drawn = self._sample(maps.detach().cpu().numpy(), target)
+            proposals = self.decoder.decode(maps.detach().cpu().numpy(), 0.02, DEFAULTS.pose_nms_distance, limit=128)
+            drawn = sample_poses(self.decoder, proposals.poses, target)
             samples.append(drawn[: None if complete else len(target)])
             own = torch.stack([*self._pose_losses(maps, target), self._foreground_loss(foreground, each)])
             sums.append(own * complete)
@@ -147,27 +146,3 @@ class OrientedProposalGenerator(nn.Module):
         owner = bumps[:, index, row, column].argmax(0)
         wanted = [x.ravel()[owner] - columns[column], y.ravel()[owner] - rows[row, 0], turn[owner, index, 0, 0]]
         return torch.from_numpy(heat), torch.from_numpy(np.array(wanted))
-
-    def _sample(self, maps: np.ndarray, target: Instances) -> Instances:
-        """Every part once, at a pose as inexact as this network's, and the network's worst false proposals."""
-        proposals, classes = (
-            self.decoder.decode(maps, 0.02, DEFAULTS.pose_nms_distance, limit=128).poses,
-            target.gt_classes.numpy(),
-        )
-        length, _, period = self.decoder.class_table[:, classes]
-        truth = target.gt_poses.numpy().copy()
-        truth[:, 2] = truth[:, 2] % period * (period > ANGLE_STEP)
-        spread = np.column_stack([0.015 * length, 0.015 * length, np.full_like(length, 2), 0 * length])
-        poses = truth + torch.randn(truth.shape).numpy() * spread
-        false = proposals
-        if len(target) and len(proposals):
-            distances = self.decoder.distances(proposals, truth, classes)
-            nearest = distances.min(1, keepdims=True)
-            owned = (distances == nearest) & (nearest < 1)
-            use = owned.any(0) & (torch.rand(len(target)).numpy() < 0.7)
-            poses[use] = proposals[owned.argmax(0)[use]]  # proposals come best first
-            false = proposals[nearest[:, 0] > 1.1]
-        poses[:, 3] = length
-        false = false[:NEGATIVES_PER_IMAGE]
-        index = np.concatenate([np.arange(len(target)), np.full(len(false), -1)])
-        return Instances(target.image_size, poses=np.concatenate([poses, false]), gt_index=index)

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from ..errors import FileError, InputError
 from ..io.pretrained import pretrained_folder
 
-TIMM_PREFIX = "timm://"
+TIMM_PREFIX, DEEPENED = "timm://", "@101"
 RESNET_KEY = re.compile(r"backbone\.(bottom_up\.)?(stem|res\d)\.")
 #: Their shape follows the classes, by their number or their size, so fine-tuning on other classes starts them anew.
 CLASS_LAYER = re.compile(
@@ -26,7 +26,12 @@ CLASS_LAYER = re.compile(
 
 
 def timm_weights(source: str) -> dict[str, Tensor]:
-    """A timm ResNet under Detectron2's names. ``source`` is ``timm://NAME`` or ``timm:///file/or/folder``."""
+    """A timm ResNet under Detectron2's names. ``source`` is ``timm://NAME`` or ``timm:///file/or/folder``.
+
+    With ``@101`` at its end, a ResNet-50 is deepened to a ResNet-101.
+    """
+    if source.endswith(DEEPENED):
+        return _deepened(timm_weights(source.removesuffix(DEEPENED)))
     path = name = source.removeprefix("timm:").removeprefix("//")
     if os.path.isabs(name):
         path = os.path.join(name, "model.safetensors") if os.path.isdir(name) else name
@@ -38,6 +43,18 @@ def timm_weights(source: str) -> dict[str, Tensor]:
         return {_renamed(key): value for key, value in load_file(path).items() if not key.startswith("fc.")}
     except SafetensorError as error:
         raise FileError(path, f"not a safetensors file: {error}") from None
+
+
+def _deepened(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The 17 new blocks of res4 are copies that add nothing yet. Norms are frozen, so it is the kernel that is zero."""
+    added = {}
+    for block in range(6, 23):
+        prefix = f"res4.{1 + block % 5}."
+        own = {key.removeprefix(prefix): value.clone() for key, value in weights.items() if key.startswith(prefix)}
+        for key, value in own.items():
+            is_output = key in ("conv3.weight", "conv3.norm.bias", "conv3.norm.running_mean")
+            added[f"res4.{block}.{key}"] = value.zero_() if is_output else value
+    return added | weights
 
 
 def _renamed(key: str) -> str:

@@ -44,7 +44,7 @@ from ...structures.matching import match
 from ...structures.parts import Part
 from ...structures.regions import Region
 from ..timed_trainer import TimedTrainer
-from .preparation import HELD_OUT, TrainingData
+from .preparation import TrainingData
 
 logger = logging.getLogger(__name__)
 
@@ -140,7 +140,7 @@ def _held_out_at(zoom: float, cfg: CfgNode, data: TrainingData) -> PartLibrary:
     cfg = cfg.clone()
     cfg.defrost()
     cfg.OCCLUSION_ANOMALY.PARTS.IMAGE_SCALE *= zoom
-    return build_library(data.dataset.records, data.dataset.categories, cfg).split(HELD_OUT)[1]
+    return build_library(data.dataset.records, data.dataset.categories, cfg).split()[1]
 
 
 def _test_part(library: PartLibrary) -> Cutout:

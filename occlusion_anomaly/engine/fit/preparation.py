@@ -35,7 +35,6 @@ from ...structures.regions import Region, union
 logger = logging.getLogger(__name__)
 
 MIN_PARTS = 5  # per class
-HELD_OUT = 0.2  # share of the good parts kept from training, for the threshold
 MAX_REAL_SCENES = 40
 MAX_DEFECTIVE_SHARE = 0.1
 
@@ -81,7 +80,7 @@ def load_training_data(good: Path, piles: Path | None, cfg: CfgNode, harvester: 
     data = TrainingData(
         dataset,
         library,
-        *library.split(HELD_OUT),
+        *library.split(),
         quality,
         harvester.region,
         evenly(trained, MAX_REAL_SCENES),

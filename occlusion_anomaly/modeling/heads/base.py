@@ -20,6 +20,9 @@ class AnomalyHead(nn.Module):
     ``instances`` come from the ROI heads, or straight from the proposal generator if the model has none.
     """
 
+    #: A head that names one of the backbone's feature maps here gets it as the keyword ``features`` in both methods.
+    in_feature: str | None = None
+
     def start_untrained(self) -> None:
         """Called when a checkpoint has no weights for this head."""
 

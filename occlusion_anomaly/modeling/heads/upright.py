@@ -72,13 +72,13 @@ class UprightHead(AnomalyHead):
         if self.trunk_weights:
             self.network.load_trunk(timm_weights(self.trunk_weights))
 
-    def _run(self, crops: np.ndarray, outside: np.ndarray) -> HeadOutputs:
+    def _run(self, crops: np.ndarray, outside: np.ndarray, pooled: Tensor | None = None) -> HeadOutputs:
         device = self.network.outside.device
-        return self.network(torch.from_numpy(crops).to(device), torch.from_numpy(outside).to(device))
+        return self.network(torch.from_numpy(crops).to(device), torch.from_numpy(outside).to(device), pooled)
 
-    def predict(self, crops: np.ndarray, outside: np.ndarray) -> HeadOutputs:
+    def predict(self, crops: np.ndarray, outside: np.ndarray, pooled: Tensor | None = None) -> HeadOutputs:
         """A `HeadNetwork`."""
-        return HeadOutputs(*(each.cpu().numpy() for each in as_probabilities(self._run(crops, outside))))
+        return HeadOutputs(*(each.cpu().numpy() for each in as_probabilities(self._run(crops, outside, pooled))))
 
     def _pose_of(self, mask: Region) -> Pose:
         return mask.pose(aspect=self.crop_size[0] / self.crop_size[1])
@@ -96,12 +96,25 @@ class UprightHead(AnomalyHead):
     def losses(
         self, images: Sequence[np.ndarray], instances: list[Instances], targets: list[Instances]
     ) -> dict[str, Tensor]:
+        self._check_targets(targets)
+        pairs = zip(instances, targets, strict=True)
+        samples = [own if own.has("poses") else self._samples_from_masks(target) for own, target in pairs]
+        return self._crop_losses(images, samples, targets)
+
+    def _check_targets(self, targets: list[Instances]) -> None:
         if not all(target.has("gt_target_masks") for target in targets):
-            raise InputError("UprightHead trains on the labels of SceneMapper or RotatePasteMapper, not DatasetMapper")
+            raise InputError("this head trains on the labels of SceneMapper or RotatePasteMapper, not DatasetMapper")
+
+    def _crop_losses(
+        self,
+        images: Sequence[np.ndarray],
+        instances: list[Instances],
+        targets: list[Instances],
+        pooled: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """``instances`` are those of `sample_poses`."""
         inputs, maps, matched, is_part = [], [], [], []
         for image, samples, target in zip(images, instances, targets, strict=True):
-            if not samples.has("poses"):
-                samples = self._samples_from_masks(target)
             matrices, positive = self.cropper.matrices(samples.poses), samples.gt_index >= 0
             inputs.append(self.cropper.crops(image, matrices))
             matched.append(target[torch.from_numpy(samples.gt_index[positive])])
@@ -113,7 +126,7 @@ class UprightHead(AnomalyHead):
         if not len(crops):  # distributed training needs a gradient for every parameter
             zero = torch.stack([parameter.sum() for parameter in self.parameters()]).sum() * 0
             return dict.fromkeys(HeadLosses._fields, zero)
-        logits = self._run(crops, outside)
+        logits = self._run(crops, outside, pooled)
         found = torch.from_numpy(np.concatenate(is_part)).to(logits.classes.device)
         wanted = torch.from_numpy(np.reshape(maps, (-1, *logits.masks.shape[2:], 3))).to(found.device)
         return head_losses(logits, found, wanted.permute(0, 3, 1, 2).float() / 255, PartTargets.of(matched))._asdict()

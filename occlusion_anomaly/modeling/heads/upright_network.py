@@ -13,6 +13,8 @@ from ...postprocessing.roi_cropper import HeadOutputs
 from ..backbone import shallow_resnet
 from ..blocks import Normalise, OutputLayer, TopDown, conv_block
 
+ROI_STRIDE, ROI_CHANNELS = 8, 128  # of the features that a detector may add to a crop's
+
 
 def top_k_mean(defects: Tensor, cells: int) -> Tensor:
     """(N,): the mean of each defect map's highest logits."""
@@ -56,12 +58,14 @@ class UprightNetwork(nn.Module):
         for name, stage in zip(("stem", "res2", "res3", "res4"), self.trunk, strict=True):
             stage.load_state_dict({key: weights[f"{name}.{key}"] for key in stage.state_dict()})
 
-    def forward(self, crops: Tensor, outside: Tensor) -> HeadOutputs:
-        """Takes what `RoiCropper.crops` gives, and gives logits."""
+    def forward(self, crops: Tensor, outside: Tensor, pooled: Tensor | None = None) -> HeadOutputs:
+        """Takes what `RoiCropper.crops` gives, and any features that were ``pooled`` over the crops. Gives logits."""
         stem = self.trunk[0](self.normalise(crops))
         position = F.interpolate(self.early_position, scale_factor=2, mode="bilinear").to(stem.dtype)
         quarter = self.trunk[1](stem + position + self.outside.to(stem.dtype) * outside.to(stem.dtype))
         eighth = self.trunk[2](quarter)
+        if pooled is not None:
+            eighth = eighth + pooled.to(eighth.dtype)
         coarse = self.reduce(self.trunk[3](eighth)) + self.late_position.to(stem.dtype)
         coarse = coarse + self.context(coarse)
         summary = self.summary(torch.cat([coarse.mean((2, 3)), coarse.amax((2, 3))], 1))
