@@ -66,6 +66,7 @@ setup(
             "scikit-learn>=1.3",
             "transformers>=4.56",
         ],
+        "serve": ["fastapi>=0.110", "prometheus_client>=0.20", "pymodbus>=3.17,<4", "uvicorn>=0.29"],
         "baselines": ["ultralytics>=8.4,<8.5"],
         "patchcore": ["anomalib>=2.0"],
     },

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .config import add_occlusion_anomaly_config, config_file
     from .deploy.export import export
     from .engine.fit.run import fit
+    from .engine.refine.run import refine
     from .inference.calibration import calibrate
     from .inference.inspection import Inspection
     from .inference.inspector import Inspector
@@ -28,6 +29,7 @@ __all__ = [
     "config_file",
     "export",
     "fit",
+    "refine",
 ]
 __getattr__ = lazy_names(
     __name__,
@@ -36,6 +38,7 @@ __getattr__ = lazy_names(
         ".inference.calibration": ["calibrate"],
         ".deploy.export": ["export"],
         ".engine.fit.run": ["fit"],
+        ".engine.refine.run": ["refine"],
         ".inference": ["Inspection", "Inspector", "TrackedPart"],
         ".structures.parts": ["VERDICTS", "Part"],
     },

@@ -33,6 +33,20 @@ def _fit(args: argparse.Namespace) -> int:
     return 0
 
 
+def _refine(args: argparse.Namespace) -> int:
+    from .engine.refine.run import refine
+
+    refine(**_options(args))
+    return 0
+
+
+def _serve(args: argparse.Namespace) -> int:
+    from .serving.run import serve
+
+    serve(**_options(args))
+    return 0
+
+
 def _calibrate(args: argparse.Namespace) -> int:
     from .inference.calibration import calibrate
 
@@ -59,15 +73,14 @@ def _start(args: argparse.Namespace, **options: Any) -> "Run":
 
 def _inspect(args: argparse.Namespace) -> int:
     from .inference.sinks import print_json_lines
-    from .io.files import read_json, write_json
-    from .io.labels.coco_export import to_coco
-    from .io.output_folder import DOCUMENT, REPORT
+    from .io.labels.coco_export import export_results
+    from .io.output_folder import REPORT
     from .io.sources import list_sources
 
     def finish() -> None:
         run.report.write(args.out / REPORT)
         if args.coco:
-            write_json(args.out / "results_coco.json", to_coco(read_json(args.out / DOCUMENT)["images"]))
+            export_results(args.out, sources)
 
     sources = list_sources(args.inputs)
     run = _start(args, max_frames=args.max_frames, draw=args.draw, draw_video=args.video)
@@ -81,7 +94,7 @@ def _evaluate(args: argparse.Namespace) -> int:
 
     run = _start(args)
     if metrics := evaluate(run, args.labels):
-        print(run.report.summary(), "\nThe parts that show well enough to judge, against their labels:\n", sep="\n")
+        print(run.report.summary(), "", sep="\n")
         print(format_comparison(metrics), f"\nReport: {args.out / 'report.html'}", sep="\n")
     return EXIT_UNREAD if run.report.unread or (metrics and metrics["not_scored"]) else 0
 
@@ -103,10 +116,11 @@ def build_parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
         sub.set_defaults(run=run)
         if name != "export":
-            default = "CUDA where there is one" if name == "fit" else "cpu"
+            default = "CUDA where there is one" if name in ("fit", "refine") else "cpu"
             sub.add_argument("--device", help=f"cpu, cuda or cuda:N (default: {default})")
+        if name not in ("export", "serve"):
             sub.add_argument("--no-progress", dest="progress", action="store_false", help="show no progress bars")
-        if name not in ("fit", "export"):
+        if name not in ("fit", "refine", "export"):
             sub.add_argument("--runtime", choices=("openvino", "torch"), help="default: openvino on a CPU")
         return sub.add_argument
 
@@ -127,6 +141,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--piles", type=Path, metavar="GOOD_PILES", help=f"{piles_help}, to train on and to set the threshold")
     add("--unsorted", action="store_true", help="the photos show defective parts too; learn the main group only")
     add("--region", **region)
+    add("--mm-per-pixel", type=float, metavar="MM", help="the size of a pixel, for pick points in millimetres")
     add("--minutes", type=float, metavar="M", help="about the most time to take (default: 14)")
     add("--false-reject", type=float, metavar="R", help=f"{rate_help} (default: 0.02)")
     add("--min-visible", type=float, metavar="V", help=f"{visible_help} (default: 0.85)")
@@ -146,6 +161,31 @@ def build_parser() -> argparse.ArgumentParser:
     add("--false-reject", type=float, metavar="R", help=f"{rate_help} (default: the model's)")
     add("--min-visible", type=float, metavar="V", help=f"{visible_help} (default: the model's)")
     add("--region", **region)
+    add("--mm-per-pixel", type=float, metavar="MM", help="the size of a pixel, for pick points in millimetres")
+
+    add = command("refine", _refine, "train on from a model with corrected verdicts, or with a new part type")
+    add("model", type=Path, metavar="MODEL")
+    add("corrections", type=Path, metavar="CORRECTIONS", help="the file that a report saves, labels, or sorted photos")
+    add("--out", type=Path, required=True, metavar="NEW_MODEL", help="the folder to save the new model in")
+    add("--good", type=Path, metavar="GOOD", help="what a model of format 1 or 2 was fitted on")
+    add("--minutes", type=float, metavar="M", help="about the most time to take (default: 3)")
+    add("--steps", type=_positive, metavar="N", help="train for N steps instead of --minutes")
+    add("--seed", type=int, metavar="N", help="default: 0")
+    add("--overwrite", action="store_true", help="replace a model that is already in NEW_MODEL")
+    add("--segmenter", metavar="DIR", help="as for fit; only a new type and --good need one")
+
+    add = command("serve", _serve, "judge frames for a robot or a PLC, over HTTP and Modbus")
+    add("model", type=Path, metavar="MODEL")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results and the report")
+    add("--host", metavar="H", help="the address to listen on (default: 127.0.0.1)")
+    add("--port", type=int, metavar="P", help="of HTTP (default: 8000)")
+    add("--token-file", type=Path, metavar="FILE", help="holds the token that HTTP clients must send")
+    add("--camera", metavar="SOURCE", help="a camera, an RTSP URL, or a video file in its place")
+    add("--mode", choices=("trigger", "continuous"), help="default: trigger with --modbus-port, else continuous")
+    add("--modbus-port", type=int, metavar="P", help="serve the PLC handshake there, such as 502")
+    add("--modbus-clients", nargs="+", metavar="ADDRESS", help="the addresses or networks that may use Modbus")
+    add("--timeout", type=float, metavar="SECONDS", help="from a trigger until NG is raised (default: 10)")
+    add("--keep-mb", type=float, metavar="MB", help="the most to keep of frames that were not OK (default: 1000)")
 
     add = command("inspect", _inspect, "judge the parts in images or video")
     add("model", type=Path, metavar="MODEL")
@@ -155,7 +195,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--no-draw", dest="draw", action="store_false", help="write no drawn images")
     add("--video", action="store_true", help="write each video or camera again, with its parts drawn")
     add("--jsonl", action="store_true", help="print each part's verdict as a line of JSON as soon as it is known")
-    add("--coco", action="store_true", help="write results_coco.json too, for a labelling tool")
+    add("--coco", action="store_true", help="write results_coco.json and its images too, for a labelling tool")
 
     add = command("evaluate", _evaluate, "judge labelled images and compare with their labels")
     add("model", type=Path, metavar="MODEL")

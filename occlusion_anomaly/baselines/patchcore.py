@@ -14,10 +14,10 @@ from ..data.extraction.harvest import Harvester
 from ..errors import InputError
 from ..evaluation.matching import compare
 from ..evaluation.metrics import Metrics, all_metrics, format_metric
-from ..inference.calibration import DEFAULT_FALSE_REJECT
 from ..inference.inspector import Inspector
 from ..inference.score_statistics import upper_limit
 from ..io.labels.load import load_labels
+from ..io.manifest import DEFAULT_FALSE_REJECT
 from ..io.rle import decode_region
 from ..modeling.blocks import Normalise
 from ..structures import poses

@@ -17,7 +17,6 @@ from ..structures.regions import Region
 from ..structures.resizing import resize
 from .datasets.records import Record
 from .scene_mapper import SceneMapper
-from .synthesis.sampling import pick
 from .targets import Layer
 
 MIN_SCORE = 0.45
@@ -30,6 +29,8 @@ class PseudoLabel(NamedTuple):
     centre: tuple[float, float]
     angle: float
     segmentation: dict[str, Any]
+    defective: bool = False
+    weight: float = 1.0  #: how often a scene is centred on it
 
 
 def pseudo_labels(parts: Sequence[Part]) -> list[PseudoLabel]:
@@ -46,13 +47,16 @@ class PseudoLabelMapper:
         """``piles`` are BGR photos with the parts found in them. ``scale`` is network pixels per photo pixel."""
         self.piles = [(resize(image, scale), parts) for image, parts in piles if parts]
         self.scenes, self.scale, self.share = scenes, scale, share
+        self._centres = [(image, parts, part.centre) for image, parts in self.piles for part in parts]
+        weights = np.array([part.weight / len(parts) for _, parts in self.piles for part in parts])
+        self._chances = weights / weights.sum()
 
     def __call__(self, record: Record) -> Record:
         if not self.piles or np.random.rand() >= self.share:
             return self.scenes(record)
-        image, parts = pick(self.piles)
+        image, parts, centre = self._centres[np.random.choice(len(self._centres), p=self._chances)]
         size, angle = self.scenes.size, np.random.uniform(0, 360)
-        x, y = np.multiply(pick(parts).centre, self.scale)
+        x, y = np.multiply(centre, self.scale)
         matrix = poses.translation(size / 2, size / 2) @ poses.rotation(angle) @ poses.translation(-x, -y)
         pixels = poses.warp(image, matrix, (size, size), cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
         distances = np.hypot(*(np.multiply([part.centre for part in parts], self.scale) - (x, y)).T)
@@ -67,4 +71,4 @@ class PseudoLabelMapper:
         mask = Region(region.x, region.y, region.pixels * np.uint8(255)).warped(matrix)
         x, y = poses.apply(matrix, np.array([part.centre]))[0].tolist()
         pose = Pose(x, y, (part.angle + angle) % 360, 0)  # the proposal generator knows each class's length
-        return Layer(Region(mask.x, mask.y, mask.pixels > 127), pose, part.category_id)
+        return Layer(Region(mask.x, mask.y, mask.pixels > 127), pose, part.category_id, part.defective)

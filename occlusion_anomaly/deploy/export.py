@@ -14,6 +14,7 @@ from msgspec import structs
 from ..data.scene_mapper import to_tensor
 from ..errors import FileError, InputError
 from ..evaluation.matching import overlaps
+from ..inference.inspector import open_manifest
 from ..inference.openvino_backend import openvino_predictor
 from ..inference.torch_backend import as_predictor, load_network
 from ..io import model_folder as layout
@@ -81,6 +82,8 @@ def write_graphs(source: Path, manifest: Manifest, folder: Path, precision: str 
     if not isinstance(detector, OrientedDetector):
         raise FileError(source, "only a model with oriented proposals can be exported")
     detector.cpu_bfloat16 = False
+    if not (source / layout.SCENES).is_file():
+        raise FileError(source, "it has no scenes to check the graphs on; train it with SCENES.ENABLED, to its end")
     strip = read_image(source / layout.SCENES)
     scenes = np.array_split(strip, max(1, len(strip) // strip.shape[1]))
     reference = as_predictor(cfg, model)
@@ -92,7 +95,7 @@ def write_graphs(source: Path, manifest: Manifest, folder: Path, precision: str 
         for name, graph, inputs in zip((layout.PROPOSAL_GRAPH, layout.HEAD_GRAPH), exact, feeds, strict=True):
             (folder / name).write_bytes(quantised(graph, inputs) if kind == "int8" else graph)
         graphs = Graphs(kind, model.image_scale, cfg.INPUT.FORMAT, pipeline.decoder, pipeline.cropper)
-        manifest = structs.replace(manifest, graphs=graphs, sha256=layout.checksums(folder))
+        manifest = structs.replace(manifest, graphs=graphs, sha256=layout.checksums(folder, manifest.weights))
         predictor = openvino_predictor(folder, manifest)
         actual = [predictor(scene, scale=1) for scene in scenes]
         shift, low = np.quantile(_score_changes(_pairs(expected, actual)), (0.5, 0.01)).tolist()
@@ -115,10 +118,10 @@ def export(
     check_precision(precision)
     check_packages(precision)
     source, target = Path(model), Path(out)
-    manifest = layout.read_manifest(source)
-    if layout.WEIGHTS not in manifest.sha256:
+    manifest = open_manifest(source)
+    if manifest.weights not in manifest.sha256:
         raise FileError(source, "it is an exported model already")
-    if target.resolve().is_relative_to(source.resolve()) or (target / layout.WEIGHTS).exists():
+    if target.resolve().is_relative_to(source.resolve()) or (target / layout.CONFIG).exists():
         raise FileError(target, "it is, or is in, a trained model's folder; export to another")
     with layout.new_model_folder(target, overwrite) as folder:
         manifest = write_graphs(source, manifest, folder, precision)

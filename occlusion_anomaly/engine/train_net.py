@@ -1,12 +1,13 @@
 """What ``tools/train_net.py`` does."""
 
 import argparse
+import weakref
 from pathlib import Path
 from typing import Any
 
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
-from detectron2.engine import default_argument_parser, default_setup
+from detectron2.engine import HookBase, default_argument_parser, default_setup
 from detectron2.utils import comm
 from detectron2.utils.file_io import PathManager
 from detectron2.utils.logger import setup_logger
@@ -16,10 +17,12 @@ from ..config import dump_config, load_config
 from ..data import measure_parts
 from ..data.datasets.catalog import register_config_datasets
 from ..errors import FileError, InputError
+from ..io.model_folder import CONFIG, MANIFEST, last_checkpoint
 from ..modeling import OcclusionAnomalyRCNN
 from ..modeling.devices import on_available_device
 from .launch import launch
 from .lazy_config import lazy_trainer, load_lazy_config
+from .output_dir import calibrate_output_dir
 from .trainer import Trainer
 
 
@@ -66,21 +69,42 @@ def _check_weights(path: str) -> None:
 
 
 def load_trained_model(cfg: CfgNode, trainer: type[Trainer], resume: bool = False) -> OcclusionAnomalyRCNN:
-    model = trainer.build_model(cfg)
-    checkpointer = DetectionCheckpointer(model, cfg.OUTPUT_DIR)
-    weights = checkpointer.get_checkpoint_file() if resume and checkpointer.has_checkpoint() else cfg.MODEL.WEIGHTS
-    if not weights:
+    cfg = cfg.clone()
+    cfg.defrost()
+    if resume and (checkpoint := last_checkpoint(Path(cfg.OUTPUT_DIR))):
+        cfg.MODEL.WEIGHTS = str(Path(cfg.OUTPUT_DIR, checkpoint))
+    if not cfg.MODEL.WEIGHTS:
         raise InputError("there are no weights to load: set MODEL.WEIGHTS")
-    _check_weights(weights)
-    checkpointer.load(weights)
+    _check_weights(cfg.MODEL.WEIGHTS)
+    model = trainer.build_model(cfg)
+    DetectionCheckpointer(model).load(cfg.MODEL.WEIGHTS)
     return model.eval()
+
+
+class _Calibration(HookBase):
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer: Any = weakref.proxy(trainer)
+
+    def before_train(self) -> None:
+        """An earlier calibration is of other weights."""
+        if comm.is_main_process() and self.trainer.start_iter < self.trainer.max_iter:
+            Path(self.trainer.cfg.OUTPUT_DIR, MANIFEST).unlink(missing_ok=True)
+
+    def after_train(self) -> None:
+        trainer = self.trainer
+        if trainer.iter >= trainer.max_iter and trainer.cfg.OCCLUSION_ANOMALY.SCENES.ENABLED:
+            manifests = comm.all_gather(calibrate_output_dir(trainer) if comm.is_main_process() else None)
+            trainer.checkpointer.model.calibrated = manifests[0]
 
 
 def run(args: argparse.Namespace) -> Any:
     """One process's work."""
     cfg, trainer_class = setup(args)
+    folder = Path(cfg.OUTPUT_DIR)
+    if not args.eval_only and (folder / MANIFEST).is_file() and not last_checkpoint(folder):
+        raise FileError(folder, "it holds a fitted model, which training would spoil; choose another OUTPUT_DIR")
     # Evaluating must not replace the record of how the checkpoint was trained.
-    record = Path(cfg.OUTPUT_DIR, "config.yaml")
+    record = Path(cfg.OUTPUT_DIR, CONFIG)
     text = record.read_text(encoding="utf-8") if args.eval_only and record.is_file() else dump_config(cfg)
     default_setup(cfg, args)
     if comm.is_main_process():
@@ -94,6 +118,9 @@ def run(args: argparse.Namespace) -> Any:
     if not (args.resume and trainer.checkpointer.has_checkpoint()):
         _check_weights(cfg.MODEL.WEIGHTS)
     trainer.resume_or_load(resume=args.resume)
+    if OcclusionAnomalyRCNN.__name__ == cfg.MODEL.META_ARCHITECTURE:
+        # After the last checkpoint is saved, and before the last evaluation.
+        trainer._hooks.insert(0, _Calibration(trainer))
     return trainer.train()
 
 

@@ -8,24 +8,14 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from ..data.datasets.catalog import class_names, dataset_records
-from ..data.datasets.records import Record
 from ..data.scene_mapper import to_bgr
 from ..errors import InputError
 from ..io.images import read_image
 from ..io.sources import list_sources
-from ..structures.parts import Verdict
-from ..structures.regions import Region
-from ..visualization.overlay import draw_parts, draw_regions
+from ..visualization.overlay import draw_parts
+from .drawn_labels import draw_labels
 from .train_net import load_trained_model
 from .trainer import Trainer
-
-
-def draw_labels(sample: Record, image_format: str, names: Sequence[str]) -> np.ndarray:
-    truth = sample["instances"]
-    regions = [Region(0, 0, mask).tight() for mask in truth.gt_masks.tensor.numpy()]
-    verdicts: list[Verdict] = ["defective" if defective else "good" for defective in truth.gt_defective]
-    labels = [names[category_id] for category_id in truth.gt_classes]
-    return draw_regions(to_bgr(sample["image"], image_format), regions, verdicts, labels, shrink=False)
 
 
 def draw_samples(cfg: CfgNode, trainer_class: type[Trainer], count: int) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,6 +1,7 @@
 """`evaluate` and `demo`: judge labelled images with a saved model and compare. An exported model needs no torch."""
 
 from pathlib import Path
+from typing import Any
 
 from tabulate import tabulate
 
@@ -10,11 +11,12 @@ from ..errors import FileError
 from ..inference.frame_sources import ImageResult, Result
 from ..inference.run import Run
 from ..io.files import write_json
-from ..io.output_folder import REPORT
+from ..io.output_folder import MISTAKES, REPORT
 from ..io.sources import list_sources
-from ..visualization.report import ImageCard, TopK
+from ..visualization.report import ImageCard
 from .matching import ImageOutcome, compare
 from .metrics import Metrics, all_metrics, format_metric
+from .mistakes import Mistakes
 from .plots import plot_anomaly, plot_localization
 
 HEADLINE = (
@@ -30,8 +32,12 @@ HEADLINE = (
     "precision",
     "auroc",
 )
-MAX_MISTAKES = 12
-MISSED_RANK = 1.0  # as bad as a verdict that is wrong by this much anomaly score
+FINDINGS = {
+    "escape": "{:.1%} of the defective parts passed as good, covered ones included (escapes).",
+    "recall": "{:.1%} of the {defective} defective parts whose defect shows were rejected (recall).",
+    "false_reject": "False rejects were {:.1%} of the {good} good parts.",
+    "clear_passed": "{:.1%} of the good parts in full view passed.",
+}
 
 
 def evaluate(run: Run, labels: Path) -> Metrics | None:
@@ -45,54 +51,61 @@ def evaluate(run: Run, labels: Path) -> Metrics | None:
     if not records or len(records) < len(dataset.records):
         raise FileError(labels, "it lists one image file twice" if records else "it lists no images")
     outcomes: list[ImageOutcome] = []
-    mistakes = TopK(MAX_MISTAKES)
+    mistakes = Mistakes(run.report, dataset.categories)
 
     def score(result: Result) -> None:
         if not isinstance(result, ImageResult):
             return
         outcomes.append(compare(records[Path(str(result.source.location))], result.entry["parts"]))
-        wrong = _mistakes(outcomes[-1], run.report.threshold)
-        if wrong and result.thumbnail:
-            mistakes.add(max(wrong)[0], ImageCard(result.source.name, [text for _, text in wrong], result.thumbnail))
+        mistakes.add(result, outcomes[-1])
 
     metrics: Metrics = {}
 
     def finish() -> None:
         metrics.update(all_metrics(outcomes, dataset.categories), not_scored=dataset.left_out)
         for name, cause in dataset.left_out.items():
-            run.report.not_judged.add(0, ImageCard(name, [f"Not scored: {cause}"], None))
+            run.report.not_judged.add(0, ImageCard(name, f"Not scored: {cause}"))
         write_json(run.out / "metrics.json", metrics)
         plot_anomaly(metrics, outcomes, run.out / "anomaly.png")
         plot_localization(metrics, run.out / "localization.png")
-        headline = {key: format_metric(metrics[key]) for key in HEADLINE}
+        mistakes.write(run.out / MISTAKES)
         plots = {name: (run.out / f"{name}.png").read_bytes() for name in ("anomaly", "localization")}
-        run.report.write(run.out / REPORT, "evaluation.html", headline=headline, plots=plots, mistakes=mistakes)
+        photos = [card.photo for cards in mistakes.cards.values() for card in cards]
+        run.report.write(run.out / REPORT, "evaluation.html", photos, plots=plots, mistakes=mistakes, **_page(metrics))
 
     return metrics if run(list_sources(list(records)), [score], finish) else None
 
 
-def _mistakes(image: ImageOutcome, threshold: float) -> list[tuple[float, str]]:
-    """How bad each is, and what went wrong."""
-    wrong = [(MISSED_RANK, "No such part, but rejected") for verdict in image.spurious if verdict == "defective"]
-    for label in image.labels:
-        truth = f"defective ({label.defect or 'unnamed'})" if label.defective else "good"
-        if label.part is None or label.anomaly_score is None:
-            wrong.append((MISSED_RANK, f"Missed a part that is {truth}"))
-        elif label.defective != (label.verdict == "defective"):
-            wrong.append(
-                (
-                    abs(label.anomaly_score - threshold),
-                    f"Part {label.part + 1} is {truth}, but was called {label.verdict}",
-                )
-            )
-    return wrong
+def _findings(metrics: Metrics) -> list[str]:
+    return [text.format(metrics[key], **metrics) for key, text in FINDINGS.items() if metrics[key] is not None]
+
+
+def _confusion(metrics: Metrics) -> dict[str, dict[str, int]]:
+    return {"no such part" if truth == "spurious" else truth: row for truth, row in metrics["confusion"].items()}
+
+
+def _page(metrics: Metrics) -> dict[str, Any]:
+    rejected = [row["defective"] for row in metrics["confusion"].values()]
+    precision = metrics["precision"] and (
+        f"Precision is {metrics['precision']:.2f}: recall / (recall + false rejects), as if good and defective parts "
+        f"were equally many, as in the paper. In this table's own mix, {rejected[1]} of {sum(rejected)} rejects are "
+        f"defective, which is {rejected[1] / sum(rejected):.2f}."
+    )
+    by_defect = sorted(metrics["recall_by_defect"].items(), key=lambda item: item[1]["recall"])
+    return {
+        "metrics": metrics,
+        "findings": _findings(metrics),
+        "precision": precision or "",
+        "confusion": _confusion(metrics),
+        "by_defect": {name: {"parts": row["parts"], "recall": f"{row['recall']:.0%}"} for name, row in by_defect},
+        "headline": {key: {"value": format_metric(metrics[key])} for key in HEADLINE},
+    }
 
 
 def format_comparison(metrics: Metrics) -> str:
     """The confusion matrix and the headline metrics, for a terminal."""
-    names = {"good": "good", "defective": "defective", "spurious": "no such part"}
-    rows = [[names[truth], *row.values()] for truth, row in metrics["confusion"].items()]
-    lines = [tabulate(rows, ["label \\ verdict", *metrics["confusion"]["good"]]), ""]
+    rows = [[truth, *row.values()] for truth, row in _confusion(metrics).items()]
+    lines = [*_findings(metrics), "", tabulate(rows, ["label \\ verdict", *metrics["confusion"]["good"]]), ""]
     for key in HEADLINE:
         reason = f" ({metrics['undefined'][key]})" if metrics[key] is None else ""
         lines.append(f"{key:<13}{format_metric(metrics[key])}{reason}")

@@ -27,12 +27,14 @@ class Outcome:
     visible_fraction: float | None
     angle: float  #: of its long axis, 0 to 180
     best_box_iou: float  #: with any prediction, matched or not
+    segmentation: Any  #: its RLE
     verdict: str | None = "missed"  #: None if it was found by a model that gives no verdicts
     anomaly_score: float | None = None
     confidence: float | None = None
     box_iou: float | None = None
     mask_iou: float | None = None
     part: int | None = None  #: index of the prediction
+    found_as: str | None = None  #: the prediction's category
 
     @property
     def found(self) -> bool:
@@ -44,6 +46,7 @@ class ImageOutcome:
     labels: list[Outcome]
     spurious: list[str | None]  #: the verdicts of predictions that match no label
     uncounted: Sequence[Outcome] = ()  #: too little of these shows, or of their defect, to ask for the right verdict
+    spurious_parts: Sequence[int] = ()  #: their indices
 
 
 def overlaps(first: Sequence[Any], second: Sequence[Any], crowd: bool = False) -> np.ndarray:
@@ -97,17 +100,15 @@ def compare(record: dict[str, Any], parts: Sequence[dict[str, Any]], on: Geometr
             label.get("defect"),
             label.get("visible_fraction"),
         )
-        place = (pose_of_mask(whole).angle % 180 if whole.any() else 0.0, float(iou["bbox"][row].max(initial=0)))
+        angle = pose_of_mask(whole).angle % 180 if whole.any() else 0.0
+        place = angle, float(iou["bbox"][row].max(initial=0)), label["segmentation"]
         if (column := pairs.get(row)) is None:
             own.append(Outcome(*about, *place))
             continue
         part, box_iou = parts[column], float(iou["bbox"][row, column])
         mask_iou = float(iou["segmentation"][row, column]) if "segmentation" in iou and "box" not in label else None
-        own.append(
-            Outcome(
-                *about, *place, part.get("verdict"), part.get("anomaly_score"), part["score"], box_iou, mask_iou, column
-            )
-        )
+        scores = part.get("anomaly_score"), part["score"], box_iou, mask_iou
+        own.append(Outcome(*about, *place, part.get("verdict"), *scores, column, part.get("category")))
     in_crowd = overlaps([part[on] for part in parts], [crowd[on] for crowd in crowds], crowd=True) >= MATCH_IOU
-    extra = [part for column, part in enumerate(parts) if column not in pairs.values() and not in_crowd[column].any()]
-    return ImageOutcome(outcomes, [part.get("verdict") for part in extra], uncounted)
+    extra = [column for column in range(len(parts)) if column not in pairs.values() and not in_crowd[column].any()]
+    return ImageOutcome(outcomes, [parts[column].get("verdict") for column in extra], uncounted, extra)

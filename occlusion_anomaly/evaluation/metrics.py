@@ -115,6 +115,15 @@ def _by_class(counted: Sequence[Outcome], uncounted: Sequence[Outcome], categori
     return result
 
 
+def _type_confusion(labels: Sequence[Outcome], categories: Sequence[str]) -> dict[str, dict[str, int]]:
+    """The found parts, by their labels' type and then by the model's."""
+    pairs = Counter(
+        (categories[label.category_id], label.found_as) for label in labels if label.found_as and categories
+    )
+    given = sorted({name for _, name in pairs})
+    return {truth: {name: pairs[truth, name] for name in given} for truth in sorted({name for name, _ in pairs})}
+
+
 def anomaly_metrics(images: Sequence[ImageOutcome], categories: Sequence[str] = ()) -> Metrics:
     """``precision`` is taken at equal counts of good and defective parts, as in the paper."""
     labels = [label for image in images for label in image.labels]
@@ -146,6 +155,7 @@ def anomaly_metrics(images: Sequence[ImageOutcome], categories: Sequence[str] = 
         **_explained(headline),
         "confusion": {truth: {key: row[key] for key in (*VERDICTS, "missed")} for truth, row in rows.items()},
         "by_class": _by_class(labels, uncounted, categories),
+        "type_confusion": _type_confusion(labels, categories),
         "recall_by_defect": {name: _recall(group) for name, group in by_defect.items()},
         "recall_by_occlusion": {name: _recall(group) for name, group in _grouped(bad, _occlusion).items()},
     }

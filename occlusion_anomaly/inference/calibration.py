@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,24 +14,24 @@ from tqdm import tqdm
 
 from ..errors import FileError, InputError, naming
 from ..io.images import list_files, read_image, read_region
+from ..io.labels.coco_export import keep_labelled
 from ..io.labels.load import labels_in
 from ..io.labels.names import says_defective
 from ..io.manifest import Manifest
-from ..io.model_folder import file_digest, write_manifest
+from ..io.model_folder import LIBRARY, PILES, file_digest, write_manifest
 from ..io.rle import decode_region
 from ..postprocessing.config import BEND_SCORE, DEFAULTS, HEAD_SCORE, SURFACE_SCORE, VerdictRule
 from ..structures.parts import Part
 from ..structures.regions import Region, joined_masks
-from ..visualization.fit_page import describe_threshold
+from ..visualization.fit_page import describe_threshold, update_fit_page
 from .inspector import Inspector
 from .quality.conditions import remeasured
 from .score_statistics import outlier_limit, upper_limit, weigh_scores
 
 logger = logging.getLogger(__name__)
-DEFAULT_FALSE_REJECT = 0.02
 UNSURE_RATE = 0.05  # of the good parts that show well enough to pass
 MIN_PILE_PARTS = 10
-MAX_MEASURED_PHOTOS = 30
+MAX_MEASURED_PHOTOS, MAX_KEPT_PARTS = 30, 400
 VISIBLE = "visible_fraction"
 Table = Mapping[str, np.ndarray]
 
@@ -38,6 +39,11 @@ Table = Mapping[str, np.ndarray]
 def check_false_reject(rate: float) -> None:
     if not 0 < rate <= 0.5:
         raise InputError(f"the false-reject rate is a share above 0 and at most 0.5, such as 0.02, not {rate}")
+
+
+def check_mm_per_pixel(size: float | None) -> None:
+    if size is not None and not 0 < size < 1000:
+        raise InputError(f"the size of a pixel is a positive number of millimetres, such as 0.6, not {size}")
 
 
 def check_min_visible(share: float) -> None:
@@ -86,7 +92,7 @@ def score_table(parts: Sequence[Part]) -> dict[str, np.ndarray]:
     return {name: np.array([row[name] for row in rows]) for name in (rows[0] if rows else ())}
 
 
-def _totals(table: Table, rule: VerdictRule) -> np.ndarray:
+def total_scores(table: Table, rule: VerdictRule) -> np.ndarray:
     rows = (dict(zip(table, values, strict=True)) for values in zip(*table.values(), strict=True))
     return np.array([rule.anomaly_score(row, row[VISIBLE]) for row in rows])
 
@@ -102,7 +108,7 @@ def with_weights(manifest: Manifest, good: Table) -> Manifest:
     """Weigh the named scores, on the `score_table` of ``good`` parts and on the model's synthetic defects."""
     head = manifest.with_rule(weights={HEAD_SCORE: 1.0}).postprocessing.rule
     defective = {name: np.array(values) for name, values in manifest.calibration.synthetic_defects.items()}
-    tables = [{**table, HEAD_SCORE: _totals(table, head)} for table in (good, defective)]
+    tables = [{**table, HEAD_SCORE: total_scores(table, head)} for table in (good, defective)]
     weights, offsets = weigh_scores(*({k: v for k, v in table.items() if k != VISIBLE} for table in tables))
     return manifest.with_rule(weights=weights, offsets=offsets)
 
@@ -114,17 +120,15 @@ def with_limits(manifest: Manifest, good: Table, **calibration: Any) -> Manifest
     """
     record = structs.replace(manifest.calibration, has_pass_limit=True, **calibration)
     rule = manifest.postprocessing.rule
-    scores = _totals(good, rule)
+    scores = total_scores(good, rule)
     threshold, clear = upper_limit(scores, record.false_reject), scores[good[VISIBLE] >= rule.min_visible]
     passing = upper_limit(clear if len(clear) >= MIN_PILE_PARTS else scores, UNSURE_RATE)
     margin = max(manifest.graphs.score_drop if manifest.graphs else 0.0, threshold - passing)
     return structs.replace(manifest.with_rule(threshold=threshold, unsure_margin=margin), calibration=record)
 
 
-def calibrate_on_piles(
-    inspector: Inspector, scenes: Sequence[RealScene], false_reject: float, progress: bool
-) -> Manifest:
-    """The inspector's manifest with new weights and limits. Parts far above the others are named and left out."""
+def good_parts_in(inspector: Inspector, scenes: Sequence[RealScene], progress: bool) -> list[tuple[Path, Part]]:
+    """Those that show well enough for a threshold to be set on them, with every score that the model can give."""
     found, manifest = [], inspector.manifest
     inspector.use(with_all_scores(manifest))
     for scene in tqdm(scenes, "Calibrating", unit="pile", disable=not progress):
@@ -134,12 +138,32 @@ def calibrate_on_piles(
             logger.warning("%s; it is left out", error)
             continue
         found += [(scene.path, p) for p in parts if p.visible_fraction >= manifest.postprocessing.rule.min_calibrated]
+    inspector.use(manifest)
+    return found
+
+
+def keep_piles(folder: Path, found: Sequence[tuple[Path, Part]], categories: Sequence[str]) -> None:
+    """In a model's folder, so that `refine` can set the threshold on the same parts."""
+    labels: dict[Path, list[dict[str, Any]]] = {}
+    for path, part in found[:MAX_KEPT_PARTS]:
+        labels.setdefault(path, []).append({"category_id": part.category_id, "segmentation": part.segmentation})
+    keep_labelled(folder / PILES, [{"file_name": path, "annotations": own} for path, own in labels.items()], categories)
+
+
+def calibrate_on_piles(
+    inspector: Inspector, scenes: Sequence[RealScene], false_reject: float, progress: bool
+) -> Manifest:
+    """The inspector's manifest with new weights and limits. Parts far above the others are named and left out.
+
+    A model that can be refined keeps the piles.
+    """
+    found, manifest = good_parts_in(inspector, scenes, progress), inspector.manifest
     if len(found) < MIN_PILE_PARTS:
         cause = f"only {len(found)} parts were found in view here; {MIN_PILE_PARTS} are needed"
-        raise FileError(scene.path.parent, cause)
+        raise FileError(scenes[-1].path.parent, cause)
     table = score_table([part for _, part in found])
     manifest = with_weights(manifest, table)
-    scores = _totals(table, manifest.postprocessing.rule)
+    scores = total_scores(table, manifest.postprocessing.rule)
     usual = scores <= outlier_limit(scores)
     table = {name: values[usual] for name, values in table.items()}
     manifest = with_limits(manifest, table, false_reject=false_reject, source="real piles", parts=int(usual.sum()))
@@ -148,6 +172,8 @@ def calibrate_on_piles(
             about = f"the part at x {part.centre[0]:.0f}, y {part.centre[1]:.0f} scores {score:.1f}"
             fate = "above the new threshold" if kept else "far above the others, and is left out"
             logger.warning("%s: %s, %s; is it defective?", path, about, fate)
+    if (inspector.folder / LIBRARY).is_file():
+        keep_piles(inspector.folder, list(compress(found, usual)), manifest.categories)
     return manifest
 
 
@@ -165,11 +191,15 @@ def _with_present_conditions(inspector: Inspector, scenes: Sequence[RealScene]) 
         logger.info(
             "Against before: scale %.2f; in blue, green and red, light %s and belt %s.", new.zoom / old.zoom, *ratios
         )
+        if manifest.mm_per_pixel:
+            manifest = structs.replace(manifest, mm_per_pixel=manifest.mm_per_pixel * old.zoom / new.zoom)
     return structs.replace(manifest, image_quality=quality)
 
 
-def _stricter(manifest: Manifest) -> Manifest:
+def with_present_rule(manifest: Manifest) -> Manifest:
     """A model from before the verdict "unsure", with the rest of the rule that came with it."""
+    if manifest.calibration.has_pass_limit:
+        return manifest
     config = structs.replace(manifest.postprocessing, max_gap=DEFAULTS.max_gap, max_excess=DEFAULTS.max_excess)
     config = config.with_rule(min_visible=max(config.rule.min_visible, DEFAULTS.rule.min_visible))
     return structs.replace(manifest, postprocessing=config)
@@ -182,6 +212,7 @@ def calibrate(
     false_reject: float | None = None,
     min_visible: float | None = None,
     region: str | PathLike[str] | None = None,
+    mm_per_pixel: float | None = None,
     device: str | None = None,
     runtime: str | None = None,
     progress: bool = False,
@@ -190,14 +221,15 @@ def calibrate(
 
     The line's scale, light and belt are measured again first.
     ``region`` is a mask image that replaces the model's region of interest, and ``min_visible`` the
-    share of a part that must show for it to pass.
+    share of a part that must show for it to pass. ``mm_per_pixel`` is the size of a pixel, for pick points.
     Piles that `fit` trained on are passed over, since they would make the threshold too strict. Returns the threshold.
     """
     inspector = Inspector(model, device, runtime)
     rate = inspector.manifest.calibration.false_reject if false_reject is None else false_reject
     check_false_reject(rate)
+    check_mm_per_pixel(mm_per_pixel)
     before = inspector.manifest.postprocessing.rule
-    manifest = inspector.manifest if inspector.manifest.calibration.has_pass_limit else _stricter(inspector.manifest)
+    manifest = with_present_rule(inspector.manifest)
     if min_visible is not None:
         check_min_visible(min_visible)
         manifest = manifest.with_rule(min_visible=min_visible)
@@ -212,6 +244,8 @@ def calibrate(
     manifest = calibrate_on_piles(inspector, scenes, rate, progress)
     if inspector.region is not None:
         manifest = manifest.with_region(inspector.region)
+    manifest = structs.replace(manifest, mm_per_pixel=mm_per_pixel or manifest.mm_per_pixel)
     write_manifest(inspector.folder, manifest)
+    update_fit_page(inspector.folder, manifest)
     logger.info("%s The threshold was %.2f before.", describe_threshold(manifest), before.threshold)
     return manifest.postprocessing.rule.threshold

@@ -28,11 +28,17 @@ class Inspection:
     image: np.ndarray | None = field(default=None, repr=False, compare=False)  #: BGR; not a copy of a given array
     measures: dict[str, Any] = field(default_factory=dict)  #: its light, scale and blur, against the model's photos
 
+    @property
+    def ok(self) -> bool:
+        """The image was judged, it shows a part, and every part in it is good."""
+        return not self.error and {part.verdict for part in self.parts} == {"good"}
+
     def to_json(self) -> dict[str, Any]:
         """This image's entry in results.json."""
         about = {"error": self.error} if self.error else {"width": self.width, "height": self.height}
         measures = {"measures": self.measures} if self.measures else {}
-        return {"file_name": self.file_name, **about, **measures, "parts": [part.to_json() for part in self.parts]}
+        parts = [part.to_json() for part in self.parts]
+        return {"file_name": self.file_name, **about, "ok": self.ok, **measures, "parts": parts}
 
     def to_coco(self) -> dict[str, Any]:
         """A COCO labels file's content, with polygons that a labelling tool can edit."""

@@ -13,10 +13,11 @@ import numpy as np
 from ..errors import FileError, InputError
 from ..io.images import as_bgr, read_image
 from ..io.manifest import Manifest
-from ..io.model_folder import WEIGHTS, read_manifest
+from ..io.model_folder import MANIFEST, last_checkpoint, read_manifest
 from ..io.prefetch import prefetch
 from ..io.sources import Source, list_sources
 from ..io.video import VideoFrame
+from ..postprocessing.picking import with_pick_order
 from ..postprocessing.predictor import Predictor
 from ..postprocessing.region_of_interest import blanked_outside
 from .inspection import Inspection
@@ -41,6 +42,20 @@ class VideoStep:
     flickers: int = 0  #: doubtful detections so far that belong to no part
 
 
+def open_manifest(folder: Path) -> Manifest:
+    """Of a model folder, or of a Detectron2 trainer's OUTPUT_DIR. That has one of its own once it is calibrated."""
+    checkpoint = last_checkpoint(folder)
+    if checkpoint is None or (folder / MANIFEST).is_file():
+        manifest = read_manifest(folder)
+        if checkpoint in (None, manifest.weights):
+            return manifest
+    from .torch_backend import uncalibrated_manifest
+
+    assert checkpoint
+    logger.warning("%s: %s is not calibrated, so its config's threshold is used; run `calibrate`.", folder, checkpoint)
+    return uncalibrated_manifest(folder, checkpoint)
+
+
 def load_predictor(
     folder: Path, manifest: Manifest, device: str | None = None, runtime: str | None = None
 ) -> Predictor:
@@ -51,7 +66,7 @@ def load_predictor(
         raise InputError(f"the openvino runtime runs on the CPU, not on {device}")
     if runtime == "openvino" or (runtime is None and on_cpu and manifest.graphs):
         return openvino_predictor(folder, manifest)
-    if WEIGHTS not in manifest.sha256:
+    if manifest.weights not in manifest.sha256:
         raise FileError(folder, "an exported model runs only with OpenVINO, on the CPU")
     from .torch_backend import torch_predictor
 
@@ -67,7 +82,7 @@ class Inspector:
 
     def __init__(self, model: str | PathLike[str], device: str | None = None, runtime: str | None = None) -> None:
         self.folder = Path(model)
-        self.manifest = read_manifest(self.folder)
+        self.manifest = open_manifest(self.folder)
         self.region = self.manifest.region.decode() if self.manifest.region else None
         self.predictor = load_predictor(self.folder, self.manifest, device, runtime)
 
@@ -82,9 +97,9 @@ class Inspector:
         """
         white_level = self.manifest.image_quality.white_level
         if isinstance(image, np.ndarray):
-            result = self._inspect("", as_bgr(image, white_level))
+            result = self.judge("", as_bgr(image, white_level))
         elif isinstance(image, str | PathLike):
-            result = self._inspect(Path(image).name, read_image(Path(image), white_level))
+            result = self.judge(Path(image).name, read_image(Path(image), white_level))
         else:
             raise InputError(f"an image is a path or a NumPy array, not {type(image).__name__}")
         if result.error:
@@ -95,7 +110,8 @@ class Inspector:
         """What the model sees of a BGR image."""
         return image if self.region is None else blanked_outside(image, self.region)
 
-    def _inspect(self, name: str, image: np.ndarray) -> Inspection:
+    def judge(self, name: str, image: np.ndarray) -> Inspection:
+        """Of an (H, W, 3) uint8 BGR image. One that cannot be judged gives a result with an ``error``."""
         measures: dict[str, Any] = {}
         try:
             parts = Frame(self.shown(image), self.predictor, self.manifest.image_quality, self.region, measures).parts()
@@ -103,6 +119,8 @@ class Inspector:
             return Inspection(name, error=str(error), image=image, measures=measures)
         except MemoryError:
             return Inspection(name, error="there is not enough memory to judge it")
+        millimetres = self.manifest.mm_per_pixel
+        parts = with_pick_order(parts, millimetres and millimetres / measures.get("zoom", 1))
         return Inspection(name, image.shape[1], image.shape[0], parts, image=image, measures=measures)
 
     def inspect_images(self, sources: Iterable[Source]) -> Iterator[Inspection]:
@@ -115,14 +133,14 @@ class Inspector:
                 return source.name, error
 
         for name, image in prefetch(read, sources):
-            yield Inspection(name, error=image.cause) if isinstance(image, FileError) else self._inspect(name, image)
+            yield Inspection(name, error=image.cause) if isinstance(image, FileError) else self.judge(name, image)
 
     def inspect_video(self, source: Source, frames: Iterable[VideoFrame]) -> Iterator[VideoStep]:
         """However ``frames`` end, the last step gives the parts that were still in view."""
         tracker, dropped, failure = Tracker(source.name), 0, None
         try:
             for frame in frames:
-                result, dropped = self._inspect(f"{source.name}#{frame.number:06d}", frame.image), frame.dropped
+                result, dropped = self.judge(f"{source.name}#{frame.number:06d}", frame.image), frame.dropped
                 ids, finished = ([], []) if result.error else tracker.update(result.parts, frame.number, frame.image)
                 yield VideoStep(result, frame, ids, finished, dropped, tracker.flickers)
                 if cause := tracker.lost_belt():

@@ -20,7 +20,7 @@ from ..visualization.report import Report
 from .distributed import DistributedContext
 from .frame_sources import Result, Unfinished, image_results, until, video_results
 from .inspector import Inspector
-from .sinks import Drawings, Sink, log_errors, to_files, to_report
+from .sinks import MAX_KEPT_MEGABYTES, Drawings, KeptFrames, Sink, log_errors, to_files, to_report
 
 
 @dataclass
@@ -32,10 +32,12 @@ class Run:
     draw: bool = True  #: write each image with its parts drawn
     draw_video: bool = False
     progress: bool = False
+    keep_earlier: bool = False  #: never delete the results of the folder's earlier runs
+    kept_megabytes: float = MAX_KEPT_MEGABYTES  #: of frames
 
     def __post_init__(self) -> None:
         self.report = Report(self.inspector.folder, self.inspector.manifest)
-        self._stop = threading.Event()
+        self.stop = threading.Event()
 
     def __call__(
         self, sources: Sequence[Source], sinks: Sequence[Sink] = (), finish: Callable[[], None] | None = None
@@ -50,16 +52,28 @@ class Run:
             if isinstance(source.location, Path) and any(map(source.location.resolve().is_relative_to, outputs)):
                 raise FileError(source.location, "it lies among the results that this run would replace; change --out")
         images = [source for source in sources if source.is_image]
-        judged = image_results(self.inspector, images, self.context, self._stop, self.draw)
+        judged = image_results(self.inspector, images, self.context, self.stop, self.draw)
         if self.context.rank:
             for _ in judged:
                 pass
             return False
         counted = tqdm(judged, "Judging", len(images), unit="image", disable=not (self.progress and images))
-        with new_run(self.out):
+        self.record(chain(counted, self._video_results(sources)), sources, sinks, finish)
+        return True
+
+    def record(
+        self,
+        results: Iterable[Result],
+        sources: Sequence[Source],
+        sinks: Sequence[Sink] = (),
+        finish: Callable[[], None] | None = None,
+    ) -> None:
+        """Write ``results`` as they come. Ctrl-C and SIGTERM set ``stop``, at which they should end."""
+        self.report.describe_input(sources)
+        with new_run(self.out, self.keep_earlier):
             self.report.write(self.out / REPORT)  # for a run that is killed
             try:
-                self._write(chain(counted, self._video_results(sources)), sources, sinks)
+                self._write(results, sources, sinks)
             except BaseException:
                 for sink in (*sinks, lambda _: self.report.write(self.out / REPORT)):
                     with suppress(FileError):  # the first error is the one to report
@@ -67,23 +81,23 @@ class Run:
                 raise
             self.report.finished = True
             (finish or partial(self.report.write, self.out / REPORT))()
-        return True
 
     def _write(self, results: Iterable[Result], sources: Sequence[Source], sinks: Sequence[Sink]) -> None:
         drawings = Drawings(self.out, sources, self.draw_video)
-        with results_writer(self.out) as writer, closing(drawings), _stopping_on_signals(self._stop):
-            sinks = [partial(to_files, writer), partial(to_report, self.report), log_errors, drawings, *sinks]
+        frames = KeptFrames(self.out, self.kept_megabytes, self.keep_earlier)
+        with results_writer(self.out) as writer, closing(drawings), _stopping_on_signals(self.stop):
+            sinks = [partial(to_files, writer), partial(to_report, self.report), log_errors, drawings, frames, *sinks]
             for result in results:
                 for sink in sinks:
                     sink(result)
 
     def _video_results(self, sources: Sequence[Source]) -> Iterator[Result]:
         videos, current = [source for source in sources if not source.is_image], None
-        for current in until(self._stop, videos):
+        for current in until(self.stop, videos):
             frames = islice(current.frames(self.inspector.manifest.image_quality.frame_size), self.max_frames)
             counted = tqdm(frames, current.name, unit="frame", disable=not self.progress)
-            yield from video_results(self.inspector, current, until(self._stop, counted))
-        if self._stop.is_set() and not (current and current is videos[-1] and current.is_camera):
+            yield from video_results(self.inspector, current, until(self.stop, counted))
+        if self.stop.is_set() and not (current and current is videos[-1] and current.is_camera):
             raise KeyboardInterrupt
 
 

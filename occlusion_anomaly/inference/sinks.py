@@ -2,12 +2,12 @@
 
 import json
 import logging
-import re
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ..io.files import write_bytes, writing
-from ..io.output_folder import DRAWINGS
+from ..io.output_folder import DRAWINGS, EARLIER, FRAMES, file_stem
 from ..io.results import UNFINISHED, Entry, ResultsWriter, rows
 from ..io.sources import Source
 from ..io.video import VideoWriter
@@ -17,6 +17,7 @@ from .frame_sources import FrameResult, ImageResult, Result, TrackResult, Unfini
 
 logger = logging.getLogger(__name__)
 
+MAX_KEPT_MEGABYTES = 1000
 Sink = Callable[[Result], None]
 
 
@@ -57,9 +58,9 @@ def to_files(writer: ResultsWriter, result: Result) -> None:
 def to_report(report: Report, result: Result) -> None:
     for row, picture in rows_of(result):
         if "verdict" in row:
-            report.add_part(row, picture)
+            report.add_part(row, picture, result.photo if isinstance(result, ImageResult | TrackResult) else None)
     if isinstance(result, ImageResult):
-        report.add_image(result.entry, result.thumbnail)
+        report.add_image(result.entry, result.photo)
     elif isinstance(result, FrameResult):
         report.frames += not result.inspection.error
     elif isinstance(result, VideoEnd):
@@ -90,5 +91,29 @@ class Drawings:
             self._video = None
 
     def _path(self, source: Source, suffix: str) -> Path:
-        stem = re.sub(r"[^\w-]", "_", Path(source.name).stem)[:50]
-        return self.folder / f"{self._numbers[source]:05d}_{stem}{suffix}"
+        return self.folder / f"{self._numbers[source]:05d}_{file_stem(source.name)}{suffix}"
+
+
+class KeptFrames:
+    """Writes the frames that results bring. Past the limit the oldest go, beginning with those of earlier runs."""
+
+    def __init__(self, out: Path, megabytes: float, with_earlier: bool) -> None:
+        self.out, self.limit = out, megabytes * 1e6
+        earlier = sorted(out.glob(f"{EARLIER}/*/{FRAMES}/*")) if with_earlier else []
+        self._files = deque((path, path.stat().st_size) for path in earlier)
+        self._size = sum(size for _, size in self._files)
+
+    def __call__(self, result: Result) -> None:
+        if not (isinstance(result, ImageResult | TrackResult) and result.kept):
+            return
+        path, data = self.out / result.kept[0], result.kept[1]
+        if path.exists() or len(data) > self.limit:
+            return
+        self._size += len(data)
+        while self._size > self.limit:
+            oldest, size = self._files.popleft()
+            with writing(oldest):
+                oldest.unlink(missing_ok=True)
+            self._size -= size
+        write_bytes(path, data)
+        self._files.append((path, len(data)))

@@ -26,6 +26,7 @@ IMAGE_SUFFIXES = RAW_SUFFIXES | frozenset(
 )
 #: A JPEG comment, by which our drawings are known wherever they are copied.
 DRAWING_HEADER = b"\xff\xfe\x00\x1cdrawn by occlusion-anomaly"
+KEPT_QUALITY = 97  # of the JPEG frames that are kept to be trained on
 HOT_PIXELS = 1e-4  # the share of an image's values that may lie above its white
 
 
@@ -45,9 +46,9 @@ def _refuse(error: OSError) -> None:
 
 
 @contextmanager
-def _contents(path: str | Path) -> Iterator[bytes]:
+def _contents(path: str | Path, data: bytes | None = None) -> Iterator[bytes]:
     """What goes wrong in the block is an error that names the file."""
-    data = read_bytes(Path(path))
+    data = read_bytes(Path(path)) if data is None else data
     try:
         if Path(path).suffix.lower() in RAW_SUFFIXES:
             raise InputError("raw photos cannot be read; save it as PNG, TIFF or JPEG")
@@ -66,10 +67,13 @@ def image_size(path: str | Path) -> tuple[int, int]:
         return upright_size(read_header(data))
 
 
-def read_image(path: str | Path, white_level: int = 0) -> np.ndarray:
-    """Read an image the way a viewer shows it: turned by its EXIF tag, with white behind transparency."""
-    with _contents(path) as data:
-        return as_bgr(decode(data), white_level)
+def read_image(path: str | Path, white_level: int = 0, data: bytes | None = None) -> np.ndarray:
+    """Read an image the way a viewer shows it: turned by its EXIF tag, with white behind transparency.
+
+    ``data`` stands in for the file's bytes.
+    """
+    with _contents(path, data) as content:
+        return as_bgr(decode(content), white_level)
 
 
 def common_white_level(paths: Sequence[Path]) -> int:
@@ -113,9 +117,9 @@ def _white(pixels: np.ndarray) -> int:
     raise InputError(f"{pixels.dtype} pixels from {low} to {high} are not an 8- to 16-bit or a 0-to-1 image")
 
 
-def encode_jpeg(image: np.ndarray) -> bytes:
-    """For showing, not for judging."""
-    return cv2.imencode(".jpg", image, (cv2.IMWRITE_JPEG_QUALITY, 85))[1].tobytes()
+def encode_jpeg(image: np.ndarray, quality: int = 85) -> bytes:
+    """At the default ``quality``, for showing and not for judging."""
+    return cv2.imencode(".jpg", image, (cv2.IMWRITE_JPEG_QUALITY, quality))[1].tobytes()
 
 
 def encode_drawing(image: np.ndarray) -> bytes:

@@ -24,16 +24,20 @@ from ..structures.regions import Region
 from .decoding import MAX_PIXELS
 from .rle import decode_mask
 
+WEIGHTS = "weights.pth"
+DEFAULT_FALSE_REJECT = 0.02
+
 
 class Calibration(Settings, frozen=True):
     """Where the threshold came from."""
 
     false_reject: Probability  #: the rate that was asked for
-    source: str  #: "pasted scenes" or "real piles"
+    source: str  #: "pasted scenes", "real piles", or "nothing" where the threshold is the config's own
     parts: Annotated[int, msgspec.Meta(ge=0)]  #: distinct good parts behind the threshold
     has_pass_limit: bool = False  #: whether the rule's ``unsure_margin`` was calibrated too
     #: The named scores of parts with synthetic defects, and their "visible_fraction". The weights are chosen on them.
     synthetic_defects: dict[str, list[Number]] = msgspec.field(default_factory=dict)
+    good_surfaces: list[Number] = msgspec.field(default_factory=list)  #: the surface scores of photographed good parts
 
     def __post_init__(self) -> None:
         if len(set(map(len, self.synthetic_defects.values()))) > 1:
@@ -80,6 +84,10 @@ class ImageQuality(Settings, frozen=True):
     conditions: Conditions | None = None  #: a model of format 1 has none until it is calibrated again
 
 
+#: Of a model whose photos are not known. It refuses only frames that are all black or all white.
+UNMEASURED = ImageQuality(0, 128, 128, 1, 0, 1000, 0, 0, clutter=1)
+
+
 class Graphs(Settings, frozen=True):
     """What the ONNX graphs need around them."""
 
@@ -112,6 +120,9 @@ class Manifest(Settings, frozen=True):
     postprocessing: PostprocessingConfig
     calibration: Calibration
     image_quality: ImageQuality
+    #: The file in the folder that has the PyTorch weights. An export lacks it.
+    weights: Annotated[str, msgspec.Meta(pattern=r"^[\w-][\w.-]*$")] = WEIGHTS
+    mm_per_pixel: Positive | None = None  #: in the line's frames, if it was given
     graphs: Graphs | None = None
     region: Mask | None = None  #: of interest; what lies outside it counts as beyond the frame
     sha256: dict[str, str] = msgspec.field(default_factory=dict)  #: of the weights and the graphs
@@ -132,6 +143,9 @@ class Manifest(Settings, frozen=True):
 
     def with_rule(self, **changes: Any) -> "Manifest":
         return structs.replace(self, postprocessing=self.postprocessing.with_rule(**changes))
+
+    def with_calibration(self, **changes: Any) -> "Manifest":
+        return structs.replace(self, calibration=structs.replace(self.calibration, **changes))
 
     def with_quality(self, **changes: Any) -> "Manifest":
         return structs.replace(self, image_quality=structs.replace(self.image_quality, **changes))

@@ -72,6 +72,10 @@ def _from_format_1(data: Json, config: Path) -> Json:
     }
 
 
+def _from_format_2(data: Json, config: Path) -> Json:
+    return data | {"weights": "weights.safetensors"}
+
+
 #: The first takes format 1 to format 2, and so on.
-MIGRATIONS = [_from_format_1]
+MIGRATIONS = [_from_format_1, _from_format_2]
 FORMAT_VERSION = len(MIGRATIONS) + 1

@@ -11,13 +11,16 @@ import msgspec
 
 from ..errors import FileError
 from .files import read_bytes, read_json, write_json
-from .manifest import Manifest
+from .manifest import WEIGHTS, Manifest
 from .migrations import FORMAT_VERSION, MIGRATIONS
 
-MANIFEST, CONFIG, WEIGHTS = "model.json", "config.yaml", "weights.safetensors"
+MANIFEST, CONFIG = "model.json", "config.yaml"
 PROPOSAL_GRAPH, HEAD_GRAPH = "finder.onnx", "head.onnx"
 CONTACT_SHEET, SCENES, REFERENCES, FIT_PAGE = "cutouts.jpg", "scenes.jpg", "references.jpg", "fit.html"
+LIBRARY, PILES, CORRECTIONS = "library.npz", "calibration_piles", "corrections"  # what `refine` goes on from
+LAST_CHECKPOINT = "last_checkpoint"  # of Detectron2
 FILES = {MANIFEST, CONFIG, WEIGHTS, PROPOSAL_GRAPH, HEAD_GRAPH, CONTACT_SHEET, SCENES, REFERENCES, FIT_PAGE}
+FILES |= {LIBRARY, PILES, CORRECTIONS, "weights.safetensors"}
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -38,6 +41,12 @@ def read_manifest(folder: Path) -> Manifest:
         raise FileError(path, f"an entry is missing or wrong: {error}") from None
 
 
+def last_checkpoint(folder: Path) -> str | None:
+    """The name of the newest weights, if ``folder`` is a Detectron2 trainer's OUTPUT_DIR."""
+    path = folder / LAST_CHECKPOINT
+    return Path(read_bytes(path).decode(errors="replace").strip()).name if path.is_file() else None
+
+
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **msgspec.to_builtins(manifest)})
 
@@ -46,8 +55,8 @@ def file_digest(path: Path) -> str:
     return hashlib.sha256(read_bytes(path)).hexdigest()
 
 
-def checksums(folder: Path) -> dict[str, str]:
-    paths = filter(Path.is_file, (folder / name for name in (WEIGHTS, PROPOSAL_GRAPH, HEAD_GRAPH)))
+def checksums(folder: Path, weights: str = WEIGHTS) -> dict[str, str]:
+    paths = filter(Path.is_file, (folder / name for name in (weights, PROPOSAL_GRAPH, HEAD_GRAPH)))
     return {path.name: file_digest(path) for path in paths}
 
 

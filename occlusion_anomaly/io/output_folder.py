@@ -1,6 +1,7 @@
 """The folder that a run writes to. It shows one run, and no file in it is lost that the run does not replace."""
 
 import logging
+import re
 import shutil
 import tempfile
 import time
@@ -15,9 +16,16 @@ from ..errors import FileError
 logger = logging.getLogger(__name__)
 
 DOCUMENT, SHEET, REPORT, DRAWINGS, EARLIER = "results.json", "results.csv", "report.html", "drawn", "earlier"
-OUTPUTS = (DOCUMENT, SHEET, REPORT, DRAWINGS, "results_coco.json", "metrics.json", "anomaly.png", "localization.png")
+FRAMES, COCO, COCO_IMAGES, MISTAKES = "kept_frames", "results_coco.json", "coco_images", "mistakes.csv"
+OUTPUTS: tuple[str, ...] = (DOCUMENT, SHEET, REPORT, DRAWINGS, FRAMES, COCO, COCO_IMAGES)
+OUTPUTS += (MISTAKES, "metrics.json", "anomaly.png", "localization.png")
 STATE, LOCK = ".occlusion-anomaly", ".occlusion-anomaly.lock"
 SHEET_START = "\ufefffile_name,part,verdict,anomaly_score,reason,".encode()
+
+
+def file_stem(name: str) -> str:
+    """Of a source's name, for the name of an output."""
+    return re.sub(r"[^\w-]", "_", Path(name).stem)[:50]
 
 
 def outputs_among(folder: Path) -> set[str]:
@@ -29,10 +37,11 @@ def outputs_among(folder: Path) -> set[str]:
 
 
 @contextmanager
-def new_run(folder: Path) -> Iterator[None]:
+def new_run(folder: Path, keep_earlier: bool = False) -> Iterator[None]:
     """Clear ``folder`` of an earlier run's files, which wait in ``earlier/`` while the block writes the new ones.
 
-    They are deleted once it has ended well, unless their run was unfinished or someone has changed them since.
+    They are deleted once it has ended well, unless they are to be kept, their run was unfinished, or someone has
+    changed them since.
     """
     present = [folder / name for name in OUTPUTS if (folder / name).exists() or (folder / name).is_symlink()]
     if present and not outputs_among(folder):
@@ -50,7 +59,7 @@ def new_run(folder: Path) -> Iterator[None]:
         (folder / STATE).write_text("unfinished")
         yield
         (folder / STATE).write_text("finished")
-        if aside and replaceable:
+        if aside and replaceable and not keep_earlier:
             shutil.rmtree(aside, ignore_errors=True)
             with suppress(OSError):
                 aside.parent.rmdir()

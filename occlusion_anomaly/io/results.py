@@ -16,7 +16,9 @@ from .output_folder import DOCUMENT, SHEET
 
 PART_COLUMNS = ("verdict", "anomaly_score", "reason", "category", "score", "angle", "visible_fraction")
 BOX_COLUMNS, TRACK_COLUMNS = ("x", "y", "width", "height"), ("frame", "first_frame", "last_frame")
-COLUMNS = ("file_name", "part", *PART_COLUMNS, *BOX_COLUMNS, *TRACK_COLUMNS, "error")
+PICK_COLUMNS = ("pick_x", "pick_y", "pick_x_mm", "pick_y_mm", "pick_order", "covered_by_parts", "image_ok")
+SPLIT = {"bbox": BOX_COLUMNS, "pick_point": PICK_COLUMNS[:2], "pick_point_mm": PICK_COLUMNS[2:4]}
+COLUMNS = ("file_name", "part", *PART_COLUMNS, *BOX_COLUMNS, *TRACK_COLUMNS, "error", *PICK_COLUMNS)
 Entry = dict[str, Any]
 UNFINISHED = {"file_name": "", "error": "the run has not finished"}
 
@@ -29,19 +31,22 @@ def _as_text(value: Any) -> Any:
 def rows(image: Entry) -> Iterator[Entry]:
     """One row a part. An image without parts has a row too, so that it is not overlooked."""
     if not image["parts"]:
-        yield {"file_name": image["file_name"], "error": image.get("error")}
+        yield {"file_name": image["file_name"], "error": image.get("error"), "image_ok": False}
     for number, part in enumerate(image["parts"], 1):
-        yield {"file_name": image["file_name"], "part": number, **part}
+        yield {"file_name": image["file_name"], "part": number, **part, "image_ok": image["ok"]}
 
 
-def _line(cells: Iterable[Any]) -> bytes:
+def csv_line(cells: Iterable[Any]) -> bytes:
     text = StringIO()
     csv.writer(text).writerow(map(_as_text, cells))
     return text.getvalue().encode(errors="backslashreplace")
 
 
 def _row(row: Entry) -> bytes:
-    return _line(map({**row, **dict(zip(BOX_COLUMNS, row.get("bbox", ()), strict=False))}.get, COLUMNS))
+    cells = {name: value for key, names in SPLIT.items() for name, value in zip(names, row.get(key, ()), strict=False)}
+    if "frame" not in row:  # there, parts go by their tracks' ids
+        cells["covered_by_parts"] = " ".join(str(index + 1) for index in row.get("covered_by", ()))
+    return csv_line(map({**row, **cells}.get, COLUMNS))
 
 
 class ResultsWriter:
@@ -79,7 +84,7 @@ class ResultsWriter:
 @contextmanager
 def results_writer(folder: Path) -> Iterator[ResultsWriter]:
     """The files count as finished if the block ends without an exception."""
-    header = codecs.BOM_UTF8 + _line(COLUMNS)  # Excel needs the byte order mark to read UTF-8
+    header = codecs.BOM_UTF8 + csv_line(COLUMNS)  # Excel needs the byte order mark to read UTF-8
     ending = b'\n], "tracks": [], "finished": false}\n'
     with (
         closing(GrowingFile(folder / DOCUMENT, b'{"images": [', ending)) as document,

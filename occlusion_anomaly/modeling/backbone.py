@@ -37,7 +37,7 @@ class DownscalingStem(BasicStem):
 
 @BACKBONE_REGISTRY.register()
 def build_downscaling_resnet_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
-    """Detectron2's, with the same weights, on the image shrunk by PROPOSALS.DOWNSCALE. At 2, its levels are p3 to p7."""
+    """Detectron2's, on the image shrunk by PROPOSALS.DOWNSCALE. At 2, its levels are p3 to p7."""
     resnets, fpn = cfg.MODEL.RESNETS, cfg.MODEL.FPN
     stem = DownscalingStem(cfg.OCCLUSION_ANOMALY.PROPOSALS.DOWNSCALE, resnets.STEM_OUT_CHANNELS, resnets.NORM)
     stages = [list(stage) for stage in build_resnet_backbone(cfg, input_shape).stages]

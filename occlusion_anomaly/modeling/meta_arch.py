@@ -13,17 +13,22 @@ from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone, bu
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..inference.quality.drift import with_gain
 from ..io.files import read_json
+from ..io.manifest import Manifest
 from ..postprocessing.config import DEFAULTS, PostprocessingConfig
 from ..postprocessing.detections import Detection, judge
+from ..postprocessing.picking import with_pick_order
 from ..postprocessing.pipeline import at_network_scale
+from ..postprocessing.region_of_interest import blanked_outside, clipped_to, on_grid
 from ..postprocessing.surface import with_surface_score
 from ..structures.instances import parts_to_instances
+from ..structures.parts import Part
 from .blocks import Normalise
 from .detectors import Inputs, detector_class
 from .devices import cpu_has_bfloat16
 from .heads.base import ANOMALY_HEAD_REGISTRY, AnomalyHead
-from .postprocessing_keys import postprocessing_from_config
+from .postprocessing_keys import manifest_of_weights, postprocessing_from_config
 from .weights import check_fit
 
 
@@ -52,10 +57,13 @@ class OcclusionAnomalyRCNN(nn.Module):
         image_scale: float = 0.0,
         cpu_bfloat16: bool = True,
         categories: Sequence[str] = (),
+        calibrated: Manifest | None = None,
+        image_format: str = "BGR",
     ) -> None:
         """The arguments are those of the config keys in ``config.py``.
 
         ``threshold`` replaces that of ``postprocessing``. Without ``categories``, classes are named by their numbers.
+        ``calibrated`` is the manifest of the weights that will be loaded. It holds until the model is trained.
         """
         super().__init__()
         self.backbone, self.proposal_generator = backbone, proposal_generator
@@ -67,6 +75,9 @@ class OcclusionAnomalyRCNN(nn.Module):
         )
         classified: Any = anomaly_head if roi_heads is None else roi_heads
         self.categories = list(categories or map(str, range(classified.num_classes)))
+        self.image_format, self.calibrated = image_format, calibrated
+        if calibrated and not categories:
+            self.categories = calibrated.categories
         for module in (self.backbone, self.proposal_generator, self.anomaly_head):
             module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._untrained: list[str] = []  # weights that the last checkpoint lacked
@@ -91,6 +102,8 @@ class OcclusionAnomalyRCNN(nn.Module):
             "pixel_std": cfg.MODEL.PIXEL_STD,
             "postprocessing": postprocessing_from_config(cfg),
             "categories": _class_names(cfg),
+            "calibrated": manifest_of_weights(cfg),
+            "image_format": cfg.INPUT.FORMAT,
             "image_scale": node.PARTS.IMAGE_SCALE,
             "cpu_bfloat16": node.CPU_BFLOAT16,
         }
@@ -102,19 +115,33 @@ class OcclusionAnomalyRCNN(nn.Module):
     def forward(self, batched_inputs: Inputs) -> dict[str, Tensor] | list[dict[str, Any]]:
         images = [_pixels(each["image"]) for each in batched_inputs]
         if self.training:
-            self._untrained = []
+            self._untrained, self.calibrated = [], None
             targets = [each["instances"].to(self.device) for each in batched_inputs]
             return self.detector.losses(images, batched_inputs, targets)
         outputs = []
         for image, each in zip(images, batched_inputs, strict=True):
             size = int(each.get("width") or image.shape[1]), int(each.get("height") or image.shape[0])
-            found = self.detect(at_network_scale(image, self.image_scale, size), size, self.postprocessing)
-            if self.postprocessing.surfaces:
-                photo = cv2.resize(image, size)
-                found = [with_surface_score(detection, photo, self.postprocessing) for detection in found]
-            parts = [judge(detection, self.postprocessing, self.categories, size) for detection in found]
+            parts = self._parts(image, size)
             outputs.append({"instances": parts_to_instances(parts, size).to(self.device), "parts": parts})
         return outputs
+
+    def _parts(self, image: np.ndarray, size: tuple[int, int]) -> list[Part]:
+        config, scale, inside, millimetres = self.postprocessing, self.image_scale, None, None
+        if manifest := self.calibrated:
+            config, millimetres = manifest.postprocessing, manifest.mm_per_pixel
+            if manifest.region:
+                inside = manifest.region.decode()
+                image = blanked_outside(
+                    image, on_grid(inside, image.shape[1::-1]) if inside.shape == size[::-1] else inside
+                )
+            if conditions := manifest.image_quality.conditions:
+                gain = conditions.gain[::-1] if self.image_format == "RGB" else conditions.gain
+                image, scale = with_gain(image, np.array(gain)), scale / conditions.zoom
+        found = clipped_to(self.detect(at_network_scale(image, scale, size), size, config, inside), inside)
+        if config.surfaces:
+            photo = cv2.resize(image, size)
+            found = [with_surface_score(detection, photo, config) for detection in found]
+        return with_pick_order([judge(detection, config, self.categories, size) for detection in found], millimetres)
 
     @torch.no_grad()
     def detect(

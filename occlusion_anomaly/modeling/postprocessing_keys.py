@@ -1,12 +1,15 @@
 """The keys of a Detectron2 config that make up a `PostprocessingConfig`."""
 
 from operator import attrgetter
+from pathlib import Path
 
 import msgspec
 from detectron2.config import CfgNode
 from msgspec import structs
 
-from ..errors import InputError
+from ..errors import FileError, InputError
+from ..io.manifest import Manifest
+from ..io.model_folder import MANIFEST, last_checkpoint, read_checked, read_manifest
 from ..postprocessing.config import DEFAULTS, PostprocessingConfig
 from ..postprocessing.proposal_decoder import ProposalDecoder
 
@@ -33,6 +36,24 @@ def postprocessing_from_config(cfg: CfgNode) -> PostprocessingConfig:
         return msgspec.convert({**structs.asdict(DEFAULTS), **fields, "rule": rule}, PostprocessingConfig)
     except msgspec.ValidationError as error:
         raise InputError(f"a post-processing key of the config is wrong: {error}") from None
+
+
+def manifest_of_weights(cfg: CfgNode) -> Manifest | None:
+    """The ``model.json`` beside MODEL.WEIGHTS, if it is theirs. VERDICT keys that are not at their defaults win."""
+    weights = Path(cfg.MODEL.WEIGHTS)
+    if not (weights.is_file() and weights.with_name(MANIFEST).is_file()):
+        return None
+    manifest = read_manifest(weights.parent)
+    if manifest.weights != weights.name or len(manifest.categories) != cfg.MODEL.ROI_HEADS.NUM_CLASSES:
+        return None
+    if weights.suffix == ".safetensors":
+        raise FileError(weights, "Detectron2 cannot read this older model's weights; see the changelog")
+    read_checked(weights.parent, weights.name, manifest)
+    if last_checkpoint(weights.parent):  # a trainer's config has the other keys too
+        fitted = {name: getattr(manifest.postprocessing, name) for name in FITTED}
+        manifest = structs.replace(manifest, postprocessing=structs.replace(postprocessing_from_config(cfg), **fitted))
+    keys = {key.lower(): value for key, value in cfg.OCCLUSION_ANOMALY.VERDICT.items()}
+    return manifest.with_rule(**{name: value for name, value in keys.items() if value != getattr(DEFAULTS.rule, name)})
 
 
 def without_postprocessing(cfg: CfgNode) -> CfgNode:

@@ -1,7 +1,8 @@
 """A judged part."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -62,6 +63,20 @@ class Part:
     view: UprightView | None = field(default=None, repr=False)  #: from the upright head
     unknown: bool = False  #: it is like no part; a class may be named "unknown" too
     anomaly_scores: Mapping[str, float] = field(default_factory=dict, repr=False)  #: that make up ``anomaly_score``
+    covered_by: Sequence[int] = ()  #: the indices, among its image's parts, of those that lie on it
+    pick_order: int = 0  #: from 0, top first
+    mm_per_pixel: float | None = field(default=None, repr=False)
+
+    @property
+    def pick_point(self) -> list[int]:
+        """[x, y] of the pixel that lies deepest inside the visible mask."""
+        return list(self.region.deepest)
+
+    @property
+    def pick_point_mm(self) -> list[float] | None:
+        """From the image's top left corner, if the model knows the size of a pixel."""
+        size = self.mm_per_pixel
+        return None if size is None else [round((each + 0.5) * size, 2) for each in self.pick_point]
 
     @property
     def centre(self) -> tuple[float, float]:
@@ -69,7 +84,7 @@ class Part:
         x, y, width, height = self.region.box
         return self.view.centre if self.view else (x + width / 2, y + height / 2)
 
-    @property
+    @cached_property
     def defect_region(self) -> Region | None:
         """Where the defect lies, which may be beside the mask. All of an unknown object; None unless defective."""
         if self.verdict != "defective":
@@ -108,6 +123,10 @@ class Part:
             "bbox": self.bbox,
             "angle": round(self.angle, 1) % 360,
             "visible_fraction": round(self.visible_fraction, 3),
+            "pick_point": self.pick_point,
+            **({"pick_point_mm": self.pick_point_mm} if self.mm_per_pixel else {}),
+            "pick_order": self.pick_order,
+            "covered_by": list(self.covered_by),
             "segmentation": self.segmentation,
             "defect_map": defect and defect.rle(*self.image_size),
         }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import cv2
@@ -29,6 +30,19 @@ class Region:
     @property
     def area(self) -> int:
         return int(np.count_nonzero(self.pixels))
+
+    @cached_property
+    def deepest(self) -> tuple[int, int]:
+        """(x, y) of the pixel of a bool mask that is furthest from its outline."""
+        x, y = cv2.minMaxLoc(cv2.distanceTransform(np.pad(self.pixels, 1).view(np.uint8), cv2.DIST_L2, 5))[3]
+        return self.x + x - 1, self.y + y - 1
+
+    def outlines(self) -> list[np.ndarray]:
+        """(N, 2) each: the pixels along a bool mask's outlines and holes, without those on straight stretches."""
+        padded, corner = np.pad(self.pixels, 1).view(np.uint8), (self.x - 1, self.y - 1)
+        return [
+            line[:, 0] for line in cv2.findContours(padded, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=corner)[0]
+        ]
 
     def overlap(self, box: Sequence[int]) -> tuple[Slices, Slices]:
         """Indices of the common area, into ``pixels`` and into an array that covers ``box``. They may be empty."""

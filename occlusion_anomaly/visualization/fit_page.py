@@ -1,20 +1,20 @@
 """fit.html: what a model was trained on, how that went, and what would make it better."""
 
+import re
 from collections.abc import Mapping, Sequence
+from html import escape
 from pathlib import Path
 
 import numpy as np
 
-from ..io.images import encode_jpeg, read_image
+from ..io.files import read_bytes, write_bytes
+from ..io.images import encode_jpeg
 from ..io.manifest import Manifest
-from ..io.model_folder import CONTACT_SHEET, FIT_PAGE
-from ..structures.resizing import resize
-from . import charts
+from ..io.model_folder import FIT_PAGE
 from .pages import write_page
-from .report import ImageCard
+from .pictures import on_backdrop
 
 ENOUGH_PARTS = 30  # per class
-SHEET_PIXELS = 700_000
 
 
 def describe_threshold(manifest: Manifest) -> str:
@@ -42,35 +42,38 @@ def _advice(manifest: Manifest) -> list[str]:
         for name, count in zip(manifest.categories, record["parts"], strict=True)
         if count < ENOUGH_PARTS
     ]
-    if manifest.calibration.source != "real piles":
-        tips.append("Twenty piles of good parts, shuffled between photos, for `fit --piles` or `calibrate`.")
     return tips + [f"{name} again: {cause}." for name, cause in record["left_out"].items()]
 
 
 def write_fit_page(
     folder: Path,
     manifest: Manifest,
+    cutouts: Sequence[tuple[str, np.ndarray, bool]],
     scenes: Sequence[np.ndarray],
     losses: Mapping[int, Mapping[str, float]],
-    left_out: Sequence[ImageCard],
+    left_out: Sequence[tuple[str, str, bytes]],
 ) -> None:
-    """``scenes`` are BGR with their labels drawn. ``losses`` are by step."""
-    record, calibration = manifest.training, manifest.calibration
-    expected = max(calibration.false_reject, calibration.supported_false_reject)
+    """``cutouts`` are BGRA, each with its photo's name and whether it is defective. ``scenes`` are BGR with their
+    labels drawn. ``losses`` are by step. ``left_out`` has the place, the cause and a JPEG of each object."""
+    record = manifest.training
     totals = {"good parts": sum(record["parts"]), "photos left out": len(record["left_out"]), "steps": record["steps"]}
-    totals |= {"minutes": record["minutes"], "false rejects to expect": f"{expected:.1%}"}
-    sheet = read_image(folder / CONTACT_SHEET)
-    sheet = resize(sheet, min(1, (3 * SHEET_PIXELS / sheet.size) ** 0.5))
-    series = {name.removeprefix("loss_"): [each[name] for each in losses.values()] for name in losses[max(losses)]}
     write_page(
         folder / FIT_PAGE,
         "fit.html",
         categories=manifest.categories,
-        totals=totals,
+        totals=totals | {"minutes": record["minutes"]},
         threshold=describe_threshold(manifest),
         advice=_advice(manifest),
-        cutouts=encode_jpeg(sheet),
+        cutouts=[(name, encode_jpeg(on_backdrop(pixels)), defective) for name, pixels, defective in cutouts],
         left_out=left_out,
         scenes=map(encode_jpeg, scenes),
-        curves=charts.curves(list(losses), series),
+        steps=list(losses),
+        series={name.removeprefix("loss_"): [each[name] for each in losses.values()] for name in losses[max(losses)]},
     )
+
+
+def update_fit_page(folder: Path, manifest: Manifest) -> None:
+    """With the present threshold. The rest of the page is of the training, which is past."""
+    if (path := folder / FIT_PAGE).is_file():
+        text = f"<p>{escape(describe_threshold(manifest))}</p>".encode()
+        write_bytes(path, re.sub(rb"<p>Threshold .*?</p>", lambda _: text, read_bytes(path), count=1))

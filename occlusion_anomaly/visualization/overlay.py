@@ -6,7 +6,6 @@ from itertools import count
 import cv2
 import numpy as np
 
-from ..structures import poses
 from ..structures.parts import Part, Verdict
 from ..structures.regions import Region
 from ..structures.resizing import resize
@@ -18,14 +17,19 @@ COLOURS: dict[Verdict, tuple[int, int, int]] = {
     "hidden": (60, 215, 240),
     "unsure": (200, 170, 225),
 }
+DEFECT_COLOUR = (255, 0, 255)
+URGENCY: tuple[Verdict, ...] = ("defective", "unsure", "hidden", "good")
 MAX_SIDE = 1600
+BOLD_AREA = 1000  # pixels, from which a defective part has a thicker outline
+MAX_HIDDEN = 0.35  # the most that a label may cover, as a share of its part's area
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
 def draw_parts(image: np.ndarray, parts: Sequence[Part], numbers: Sequence[int] = ()) -> np.ndarray:
-    """Tint each part by its verdict and number it as the results do. Large images are shrunk to MAX_SIDE."""
+    """Outline each part by its verdict and number it as the results do. Large images are shrunk to MAX_SIDE."""
     labels = [f"{number} {part.verdict}" for number, part in zip(numbers or count(1), parts, strict=False)]
-    return draw_regions(image, [part.region for part in parts], [part.verdict for part in parts], labels)
+    defects = [defect for part in parts if part.view and (defect := part.defect_region)]
+    return draw_regions(image, [part.region for part in parts], [part.verdict for part in parts], labels, defects)
 
 
 def draw_regions(
@@ -33,29 +37,43 @@ def draw_regions(
     regions: Sequence[Region],
     verdicts: Sequence[Verdict],
     labels: Sequence[str],
+    defects: Sequence[Region] = (),
     shrink: bool = True,
 ) -> np.ndarray:
     scale = min(1, MAX_SIDE / max(image.shape[:2])) if shrink else 1
     canvas = resize(image, scale)
-    height, width = canvas.shape[:2]
-    anchors = []
-    for region, verdict in zip(regions, verdicts, strict=True):
-        mask = Region(region.x, region.y, region.pixels.astype(np.uint8))
-        mask = mask.warped(poses.scaling(scale, scale), cv2.INTER_NEAREST).clipped(width, height)
-        area = canvas[mask.overlap((0, 0, width, height))[1]]
-        if area.size:
-            tint = np.column_stack([0.7 * np.eye(3), 0.3 * np.array(COLOURS[verdict])])
-            area[:] = cv2.copyTo(cv2.transform(area, tint), mask.pixels, area.copy())
-        padded = np.pad(mask.pixels, 1)
-        outlines = cv2.findContours(padded, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=(mask.x - 1, mask.y - 1))[0]
-        cv2.drawContours(canvas, outlines, -1, COLOURS[verdict], 1, cv2.LINE_AA)
-        x, y = cv2.minMaxLoc(cv2.distanceTransform(padded, cv2.DIST_L2, 3))[3]  # the thickest place
-        anchors.append((mask.x + x, mask.y + y))
-    size = max(0.4, max(height, width) / 1800)
-    for (x, y), verdict, label in zip(anchors, verdicts, labels, strict=True):
-        (text_width, text_height), _ = cv2.getTextSize(label, FONT, size, 1)
-        x, y = max(2, min(x - text_width // 2, width - text_width - 2)), max(y, text_height + 2)
-        cv2.rectangle(canvas, (x - 2, y - text_height - 2), (x + text_width + 2, y + 4), COLOURS[verdict], cv2.FILLED)
-        ink = (0, 0, 0) if verdict in ("hidden", "unsure") else (255, 255, 255)
-        cv2.putText(canvas, label, (x, y), FONT, size, ink, 1, cv2.LINE_AA)
+
+    def outline(region: Region, colour: Sequence[int], bold: bool) -> None:
+        lines = [np.rint(16 * ((line + 0.5) * scale - 0.5)).astype(np.int32) for line in region.outlines()]
+        cv2.polylines(canvas, lines, True, colour, 1 + bold, cv2.LINE_AA, shift=4)
+
+    ranked = sorted(zip(regions, verdicts, labels, strict=True), key=lambda each: URGENCY.index(each[1]))
+    for region, verdict, _ in reversed(ranked):
+        outline(region, COLOURS[verdict], verdict == "defective" and region.area * scale**2 > BOLD_AREA)
+    taken = np.zeros(canvas.shape[:2], bool)
+    for defect in defects:
+        outline(defect, DEFECT_COLOUR, defect.area * scale**2 > BOLD_AREA / 10)
+        x, y, width, height = (max(0, round(each * scale)) for each in defect.box)
+        taken[y : y + height, x : x + width] = True
+    for region, verdict, label in ranked:
+        _label(canvas, taken, region, scale, verdict, label)
     return canvas
+
+
+def _label(canvas: np.ndarray, taken: np.ndarray, region: Region, scale: float, verdict: Verdict, label: str) -> None:
+    """On its part: whole or as its first word, unless it would hide much of the part, a defect or another label."""
+    size = max(0.4, max(canvas.shape[:2]) / 1800)
+    for text in (label, label.split()[0]):
+        width, height = np.add(cv2.getTextSize(text, FONT, size, 1)[0], (4, 6)).tolist()
+        if width * height > MAX_HIDDEN * region.area * scale**2:
+            continue
+        inside = np.argwhere(region.pixels)[:, ::-1] + (region.x, region.y)
+        for place in (region.deepest, *inside[len(inside) // 12 :: len(inside) // 6 + 1]):
+            corner = np.multiply(place, scale) - (width / 2, height / 2)
+            x, y = np.minimum(corner, np.subtract(canvas.shape[1::-1], (width, height))).clip(0).astype(int).tolist()
+            box = np.s_[y : y + height, x : x + width]
+            if not taken[box].any():
+                canvas[box], taken[box] = COLOURS[verdict], True
+                ink = (0, 0, 0) if verdict in ("hidden", "unsure") else (255, 255, 255)
+                cv2.putText(canvas, text, (x + 2, y + height - 4), FONT, size, ink, 1, cv2.LINE_AA)
+                return

@@ -56,6 +56,8 @@ def build_segmenter(cfg: CfgNode) -> Segmenter | None:
 def register_config_datasets(cfg: CfgNode) -> None:
     """Register the entries of DATASETS that are paths, and take the classes from the training data."""
     categories, harvester = None, Harvester(build_segmenter(cfg))
+    if not cfg.DATASETS.TRAIN and cfg.OCCLUSION_ANOMALY.CLASS_NAMES:  # as in a fitted model's config
+        categories = cfg.OCCLUSION_ANOMALY.CLASS_NAMES
     splits: dict[Split, CfgNode] = {"train": cfg.DATASETS.TRAIN, "test": cfg.DATASETS.TEST}
     for split, entries in splits.items():
         names = []

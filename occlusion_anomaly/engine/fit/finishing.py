@@ -6,12 +6,14 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from detectron2.config import CfgNode
 from msgspec import structs
 
 from ... import __version__
 from ...data.datasets.records import annotation_region, evenly, read_record_image
 from ...data.extraction.outlines import surroundings
 from ...data.library import PartLibrary
+from ...data.saved_library import save_library
 from ...data.scene_mapper import SceneMapper, to_bgr
 from ...data.synthesis.paste import Paste, place
 from ...deploy.export import ParityError, write_graphs
@@ -21,15 +23,15 @@ from ...io import model_folder as layout
 from ...io.files import write_bytes
 from ...io.images import encode_jpeg, write_image
 from ...io.labels.dataset import Dataset
-from ...io.manifest import Calibration, Manifest
+from ...io.manifest import WEIGHTS, Calibration, Manifest
 from ...io.model_folder import CONTACT_SHEET, REFERENCES
-from ...modeling.detectors import OrientedDetector
+from ...modeling.postprocessing_keys import postprocessing_from_config
 from ...structures.boxes import OrientedBox
 from ...visualization.fit_page import write_fit_page
 from ...visualization.pictures import contact_sheet, outlined
-from ...visualization.report import ImageCard
+from ..drawn_labels import draw_labels
 from ..timed_trainer import TimedTrainer
-from ..visualize import draw_labels
+from ..trainer import Trainer
 from .preparation import TrainingData
 
 logger = logging.getLogger(__name__)
@@ -38,16 +40,21 @@ CHECK_SCENES = 20
 MAX_ON_SHEET, MAX_LEFT_OUT = 400, 60
 
 
-def save_model(folder: Path, trainer: TimedTrainer, data: TrainingData, false_reject: float) -> Manifest:
-    """The manifest's threshold is not calibrated yet."""
-    save_network(folder, trainer.cfg, trainer.model)
+def save_model(
+    folder: Path, trainer: Trainer, data: TrainingData, false_reject: float, weights: str = WEIGHTS
+) -> Manifest:
+    """``weights`` names a checkpoint that the folder has already. The manifest's threshold is not calibrated yet."""
+    if weights == WEIGHTS:
+        save_network(folder, trainer.cfg, trainer.model)
     write_pictures(folder, data.library, trainer.cfg.OCCLUSION_ANOMALY.HEAD.CROP_SIZE)
+    save_library(folder / layout.LIBRARY, data.library)
     manifest = Manifest(
         categories=data.dataset.categories,
-        postprocessing=trainer.model.postprocessing,
+        postprocessing=postprocessing_from_config(trainer.cfg),
         calibration=Calibration(false_reject, "pasted scenes", len(data.held_out.specimens)),
         image_quality=data.image_quality,
-        sha256=layout.checksums(folder),
+        weights=weights,
+        sha256=layout.checksums(folder, weights),
         trained_piles=data.pile_digests,
     )
     return manifest if data.region is None else manifest.with_region(data.region)
@@ -68,15 +75,18 @@ def write_pictures(folder: Path, library: PartLibrary, crop_size: Sequence[int])
 
 
 def export_graphs(
-    folder: Path, manifest: Manifest, trainer: TimedTrainer, data: TrainingData, precision: str
+    folder: Path, manifest: Manifest, cfg: CfgNode, held_out: PartLibrary, precision: str | None
 ) -> Manifest:
-    """A model whose graphs would judge differently is kept without them."""
-    if not isinstance(trainer.model.detector, OrientedDetector):
+    """A model whose graphs would judge differently is kept without them. With no ``precision``, only `export`'s scenes
+    are written."""
+    if cfg.MODEL.ROI_HEADS.NAME:
         return manifest
-    logger.info("Exporting the networks")
-    scenes = SceneMapper(trainer.cfg, data.held_out)
+    scenes = SceneMapper(cfg, held_out)
     images = [to_bgr(scenes({})["image"], scenes.image_format) for _ in range(CHECK_SCENES)]
     write_bytes(folder / layout.SCENES, encode_jpeg(np.vstack(images)))
+    if precision is None:
+        return manifest
+    logger.info("Exporting the networks")
     try:
         return write_graphs(folder, manifest, folder, precision)
     except (ParityError, BackendError) as error:
@@ -86,24 +96,33 @@ def export_graphs(
         return manifest
 
 
-def write_record(folder: Path, manifest: Manifest, trainer: TimedTrainer, data: TrainingData, minutes: float) -> None:
+def write_record(
+    folder: Path, manifest: Manifest, trainer: TimedTrainer, library: PartLibrary, dataset: Dataset, minutes: float
+) -> None:
     """Write the final manifest and fit.html."""
+    training, held_out = library.split()
     record = {
         "release": __version__,
         "seed": trainer.seed,
         "steps": trainer.iter,
         "minutes": round(minutes, 1),
-        "parts": data.library.good_counts,
-        "held_out": [Path(specimen.file_name).name for specimen in data.held_out.specimens],
-        "left_out": {Path(name).name: cause for name, cause in data.dataset.left_out.items()},
+        "parts": library.good_counts,
+        "held_out": [Path(specimen.file_name).name for specimen in held_out.specimens],
+        "left_out": {_with_folder(name): cause for name, cause in dataset.left_out.items()},
     }
-    manifest, scenes = structs.replace(manifest, training=record), SceneMapper(trainer.cfg, data.training)
+    manifest, scenes = structs.replace(manifest, training=record), SceneMapper(trainer.cfg, training)
     samples = [draw_labels(scenes({}), scenes.image_format, manifest.categories) for _ in range(8)]
-    write_fit_page(folder, manifest, samples, trainer.losses, _left_out_objects(data.dataset))
+    shown = evenly(library.specimens, MAX_ON_SHEET)
+    cutouts = [(_with_folder(each.file_name), each.cutout.region.pixels, each.defective) for each in shown]
+    write_fit_page(folder, manifest, cutouts, samples, trainer.losses, _left_out_objects(dataset))
     layout.write_manifest(folder, manifest)
 
 
-def _left_out_objects(dataset: Dataset) -> list[ImageCard]:
+def _with_folder(file_name: str) -> str:
+    return "/".join(Path(file_name).parts[-2:])
+
+
+def _left_out_objects(dataset: Dataset) -> list[tuple[str, str, bytes]]:
     """Those that are of no use come before those that serve as real scenes."""
     refused = [(record, each) for record in dataset.records for each in record["annotations"] if each.get("left_out")]
     cards = []
@@ -111,6 +130,6 @@ def _left_out_objects(dataset: Dataset) -> list[ImageCard]:
         mask = annotation_region(record, annotation)
         box = OrientedBox.of_mask(mask)
         picture = outlined(surroundings(read_record_image(record), box), mask)
-        name = f"{Path(record['file_name']).name}, at x {box.x:.0f}, y {box.y:.0f}"
-        cards.append(ImageCard(name, [annotation["left_out"]], encode_jpeg(picture)))
+        name = f"{_with_folder(record['file_name'])}, at x {box.x:.0f}, y {box.y:.0f}"
+        cards.append((name, annotation["left_out"], encode_jpeg(picture)))
     return cards

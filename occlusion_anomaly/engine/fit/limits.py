@@ -32,43 +32,39 @@ from ...inference.calibration import (
 from ...inference.inspector import Inspector
 from ...inference.quality.conditions import with_conditions
 from ...inference.score_statistics import occlusion_correction
+from ...io.labels.dataset import Dataset
 from ...io.manifest import Manifest
 from ...io.model_folder import write_manifest
 from ...modeling.heads.losses import MIN_DEFECT_SHOWN
 from ...postprocessing.bend import mean_outline
-from ...postprocessing.config import HEAD_SCORE, SURFACE_SCORE
+from ...postprocessing.config import HEAD_SCORE, SURFACE_SCORE, PostprocessingConfig
 from ...postprocessing.detections import Detection
 from ...postprocessing.predictor import Predictor
 from ...postprocessing.surface import finest_zoom, fit_surface, local_contrasts, with_surface_score
 from ...structures.matching import match
 from ...structures.parts import Part
 from ...structures.regions import Region
-from ..timed_trainer import TimedTrainer
+from ..trainer import Trainer
 from .preparation import TrainingData
 
 logger = logging.getLogger(__name__)
 
 MAX_PHOTOS, MAX_REFERENCES = 30, 60  # the latter per class
-MAX_SCENES, MAX_SCENE_PARTS = 200, 900
+MIN_SCENES, MAX_SCENES, MAX_SCENE_PARTS = 20, 200, 900
 DAMAGE_SHARE = 0.4
 MAX_DEFECTS = 300  # whose scores are saved
 
 Reference = tuple[np.ndarray, Detection]  #: a good part, with its photo in the model's channel order
 
 
-def set_threshold(
-    folder: Path, manifest: Manifest, trainer: TimedTrainer, data: TrainingData, progress: bool
-) -> Manifest:
+def set_threshold(folder: Path, manifest: Manifest, trainer: Trainer, data: TrainingData, progress: bool) -> Manifest:
     """For the backend that `inspect` will use: from scenes of held-out parts, then from real piles."""
-    write_manifest(folder, manifest)
-    inspector = Inspector(folder, "cpu" if manifest.graphs else trainer.cfg.MODEL.DEVICE)
-    records = evenly([record for record in data.dataset.records if _good_masks(record)], MAX_PHOTOS)
+    inspector = open_inspector(folder, manifest, trainer.cfg)
+    records = good_records(data.dataset)
     photos = [read_record_image(record) for record in records]
-    references = [
-        each for pair in zip(records, photos, strict=True) for each in _references(inspector.predictor, *pair)
-    ]
-    inspector.use(with_all_scores(_with_good_looks(manifest, references, trainer.cfg)))
-    manifest = _from_pasted_scenes(inspector, references, trainer, data, progress)
+    inspector.use(with_good_looks(inspector, records, photos, trainer.cfg))
+    zoom = finest_zoom(inspector.predictor.image_scale)
+    manifest = from_pasted_scenes(inspector, _held_out_at(zoom, trainer.cfg, data), trainer, progress)
     inspector.use(manifest)
     photos += map(data.read, evenly(data.piles, MAX_PHOTOS))
     quality = with_conditions(photos, inspector.predictor, manifest.image_quality, None)
@@ -97,38 +93,56 @@ def _references(predictor: Predictor, record: Record, photo: np.ndarray) -> list
     return [(predictor.in_format(photo), each) for each in alike if each.view]
 
 
-def _with_good_looks(manifest: Manifest, references: Sequence[Reference], cfg: CfgNode) -> Manifest:
-    """With each class's mean outline and surface, unless the model finds no part of some class."""
-    node, outlines, surfaces = cfg.OCCLUSION_ANOMALY.PARTS, [], []
-    zoom = finest_zoom(node.IMAGE_SCALE)
-    for index, symmetry in enumerate(node.SYMMETRIES):
+def open_inspector(folder: Path, manifest: Manifest, cfg: CfgNode) -> Inspector:
+    write_manifest(folder, manifest)
+    return Inspector(folder, "cpu" if manifest.graphs else cfg.MODEL.DEVICE)
+
+
+def good_records(dataset: Dataset) -> list[Record]:
+    return evenly([record for record in dataset.records if _good_masks(record)], MAX_PHOTOS)
+
+
+def with_good_looks(
+    inspector: Inspector,
+    records: Sequence[Record],
+    photos: Sequence[np.ndarray],
+    cfg: CfgNode,
+    config: PostprocessingConfig | None = None,
+) -> Manifest:
+    """With the mean outline and surface of each class that ``config`` lacks; with none if some class is not found."""
+    manifest, node = inspector.manifest, cfg.OCCLUSION_ANOMALY.PARTS
+    references = [
+        each for pair in zip(records, photos, strict=True) for each in _references(inspector.predictor, *pair)
+    ]
+    config, zoom = config or manifest.postprocessing, finest_zoom(node.IMAGE_SCALE)
+    for index in range(len(config.outlines), len(node.SYMMETRIES)):
         own = evenly([each for each in references if each[1].category_id == index], MAX_REFERENCES)
         if not own:
-            return manifest
+            config = structs.replace(config, outlines=(), surfaces=()).with_rule(weights={HEAD_SCORE: 1.0}, offsets={})
+            return structs.replace(manifest, postprocessing=config)
         views = [each.view for _, each in own if each.view]
-        outlines.append(mean_outline(views, cfg.OCCLUSION_ANOMALY.HEAD.PART_LENGTH, symmetry))
-        surfaces.append(fit_surface([local_contrasts(*each, zoom)[0] for each in own], zoom))
-    config = structs.replace(manifest.postprocessing, outlines=tuple(outlines), surfaces=tuple(surfaces))
-    return structs.replace(manifest, postprocessing=config)
+        outline = mean_outline(views, cfg.OCCLUSION_ANOMALY.HEAD.PART_LENGTH, node.SYMMETRIES[index])
+        surface = fit_surface([local_contrasts(*each, zoom)[0] for each in own], zoom)
+        config = structs.replace(config, outlines=(*config.outlines, outline), surfaces=(*config.surfaces, surface))
+    scoring = config.with_rule(weights={SURFACE_SCORE: 0.0})
+    scored = (with_surface_score(each, photo, scoring) for photo, each in evenly(references, MAX_REFERENCES))
+    scores = manifest.calibration.good_surfaces + [round(each.anomaly_scores[SURFACE_SCORE], 3) for each in scored]
+    return structs.replace(manifest.with_calibration(good_surfaces=scores), postprocessing=config)
 
 
-def _from_pasted_scenes(
-    inspector: Inspector, references: Sequence[Reference], trainer: TimedTrainer, data: TrainingData, progress: bool
-) -> Manifest:
-    manifest, count = inspector.manifest, min(MAX_SCENES, max(20, trainer.iter // 5))
-    good, defective = map(score_table, _parts_in_scenes(inspector.predictor, trainer.cfg, data, count, progress))
+def from_pasted_scenes(inspector: Inspector, held_out: PartLibrary, trainer: Trainer, progress: bool) -> Manifest:
+    """The inspector's manifest with its whole rule set on scenes of ``held_out`` parts, which may be at any scale."""
+    inspector.use(with_all_scores(inspector.manifest))
+    manifest, count = inspector.manifest, min(MAX_SCENES, max(MIN_SCENES, trainer.iter // 5))
+    good, defective = map(score_table, _parts_in_scenes(inspector.predictor, trainer.cfg, held_out, count, progress))
     if not good:
-        cause = f"after {trainer.iter} steps the model finds none of the held-out parts, so it is not saved"
-        raise InputError(f"{cause}; give `fit` more time")
-    if SURFACE_SCORE in good:
+        raise InputError(f"after {trainer.iter} steps the model finds none of the held-out parts; train it for longer")
+    if SURFACE_SCORE in good and (real := manifest.calibration.good_surfaces):
         # Pasting smooths a surface, and few parts are held out. So each also gets the worst spot of a photographed one.
-        config = manifest.postprocessing
-        scored = (with_surface_score(each, photo, config) for photo, each in evenly(references, MAX_REFERENCES))
-        real = [each.anomaly_scores[SURFACE_SCORE] for each in scored]
         for table in filter(None, (good, defective)):
             table[SURFACE_SCORE] = np.maximum(table[SURFACE_SCORE], np.random.choice(real, len(table[VISIBLE])))
     saved = {name: values[:MAX_DEFECTS].round(3).tolist() for name, values in defective.items()}
-    manifest = structs.replace(manifest, calibration=structs.replace(manifest.calibration, synthetic_defects=saved))
+    manifest = manifest.with_calibration(synthetic_defects=saved)
     manifest = manifest.with_rule(occlusion_correction=occlusion_correction(good[HEAD_SCORE], good[VISIBLE]))
     return with_limits(with_weights(manifest, good), good)
 
@@ -150,12 +164,10 @@ def _test_part(library: PartLibrary) -> Cutout:
 
 
 def _parts_in_scenes(
-    predictor: Predictor, cfg: CfgNode, data: TrainingData, count: int, progress: bool
+    predictor: Predictor, cfg: CfgNode, library: PartLibrary, count: int, progress: bool
 ) -> tuple[list[Part], list[Part]]:
     """The good and the defective parts that show well enough to count, in piles at the photos' resolution."""
-    zoom = finest_zoom(predictor.image_scale)
-    library = _held_out_at(zoom, cfg, data)
-    scenes = SceneMapper(cfg, library)
+    zoom, scenes = library.scale / predictor.image_scale, SceneMapper(cfg, library)
     paste, side = scenes.paste.ordinary(), round(scenes.size * zoom)
     paste.draw_cutout = partial(_test_part, library)
     found: tuple[list[Part], list[Part]] = ([], [])

@@ -67,12 +67,16 @@ class TrainingData:
 
 def load_training_data(good: Path, piles: Path | None, cfg: CfgNode, harvester: Harvester) -> TrainingData:
     given = list_piles(piles) if piles else []
-    dataset, library = prepare(good, cfg, harvester)
-    trained = given[1::2] if len(given) >= 10 else []
+    return divide(*prepare(good, cfg, harvester), given, harvester.region)
+
+
+def divide(
+    dataset: Dataset, library: PartLibrary, given: Sequence[RealScene] = (), region: np.ndarray | None = None
+) -> TrainingData:
+    """``given`` are real piles apart from the dataset's photos."""
+    trained = list(given[1::2]) if len(given) >= 10 else []
     rest = [scene for scene in given if scene not in trained]
-    for record in evenly(
-        [each for each in dataset.records if harvester.region is None or "region" in each], MAX_REAL_SCENES
-    ):
+    for record in evenly([each for each in dataset.records if region is None or "region" in each], MAX_REAL_SCENES):
         if len(record["annotations"]) > 1:
             for scenes, areas in zip((rest, trained), _halves(_uncut_good_parts(record)), strict=True):
                 scenes += [RealScene(Path(record["file_name"]), areas, _defective_share(record))] * bool(areas)
@@ -82,10 +86,10 @@ def load_training_data(good: Path, piles: Path | None, cfg: CfgNode, harvester: 
         library,
         *library.split(),
         quality,
-        harvester.region,
+        region,
         evenly(trained, MAX_REAL_SCENES),
         rest,
-        given,
+        list(given),
     )
     for scene in (*data.training_scenes, *rest):  # a bad photo should not come to light only after training
         with naming(scene.path):

@@ -13,6 +13,7 @@ import joblib
 import numpy as np
 import torch
 from detectron2.config import CfgNode
+from msgspec import structs
 
 from ...config import DEFAULT_CONFIG, config_file, dump_config, load_config
 from ...data.datasets.catalog import build_segmenter
@@ -20,9 +21,10 @@ from ...data.extraction.harvest import MAX_CUTOUTS, Harvester
 from ...deploy.export import check_precision
 from ...deploy.requirements import check_packages
 from ...errors import InputError
-from ...inference.calibration import DEFAULT_FALSE_REJECT, check_false_reject, check_min_visible
+from ...inference.calibration import check_false_reject, check_min_visible, check_mm_per_pixel
 from ...io import model_folder as layout
 from ...io.images import read_region
+from ...io.manifest import DEFAULT_FALSE_REJECT
 from ...modeling.devices import on_available_device
 from ...modeling.weights import TIMM_PREFIX
 from ...visualization.fit_page import describe_threshold
@@ -48,6 +50,7 @@ def fit(
     minutes: float = DEFAULT_MINUTES,
     false_reject: float = DEFAULT_FALSE_REJECT,
     min_visible: float | None = None,
+    mm_per_pixel: float | None = None,
     seed: int = 0,
     steps: int | None = None,
     overwrite: bool = False,
@@ -70,6 +73,7 @@ def fit(
         minutes: about the most that the whole call takes.
         false_reject: the share of good parts that may be called defective.
         min_visible: the share of a part that must show for it to pass; by default 0.85.
+        mm_per_pixel: the size of a pixel of the photos, so that pick points are given in millimetres too.
         steps: train for this many steps, however long they take.
         overwrite: replace a model that is already in ``out``.
         resume: go on from the checkpoint of a call with the same arguments that was cut off.
@@ -79,18 +83,20 @@ def fit(
         config: a Detectron2 config in place of the default one, with ``KEY VALUE`` ``overrides``.
     """
     start, target = time.monotonic(), Path(out)
-    _check_arguments(minutes, false_reject, seed, steps, precision)
+    check_schedule(minutes, steps, seed)
+    check_false_reject(false_reject)
+    check_precision(precision)
+    check_mm_per_pixel(mm_per_pixel)
     layout.check_target(target, overwrite)
     check_packages(precision)
     cfg = _training_config(config, overrides, weights, seed, device)
     if min_visible is not None:
         check_min_visible(min_visible)
         cfg.OCCLUSION_ANOMALY.VERDICT.MIN_VISIBLE = float(min_visible)
-    if segmenter:
-        cfg.OCCLUSION_ANOMALY.SCENES.SEGMENTER = "" if segmenter == "none" else str(Path(segmenter).resolve())
+    use_segmenter(cfg, segmenter)
     inside = read_region(Path(region)) if region else None
     harvester = Harvester(build_segmenter(cfg), unsorted, inside, MAX_CUTOUTS, progress)
-    with _seeded(seed):
+    with seeded(seed):
         data = load_training_data(Path(good), Path(piles) if piles else None, cfg, harvester)
         del harvester  # and with it the segmenter's weights
         seconds = max(minutes * 60 - (time.monotonic() - start), minutes * 30)
@@ -102,19 +108,22 @@ def fit(
         start = time.monotonic() - (prepared - start) - trainer.budget.spent  # as if a resumed run had not stopped
         with layout.new_model_folder(target, overwrite) as folder:
             np.random.seed(seed)
-            manifest = save_model(folder, trainer, data, false_reject)
-            manifest = export_graphs(folder, manifest, trainer, data, precision)
+            manifest = structs.replace(save_model(folder, trainer, data, false_reject), mm_per_pixel=mm_per_pixel)
+            manifest = export_graphs(folder, manifest, trainer.cfg, data.held_out, precision)
             manifest = set_threshold(folder, manifest, trainer, data, progress)
-            write_record(folder, manifest, trainer, data, (time.monotonic() - start) / 60)
+            write_record(folder, manifest, trainer, data.library, data.dataset, (time.monotonic() - start) / 60)
     checkpoint.path.unlink()
     logger.info(describe_threshold(manifest))
     logger.info("Saved the model in %s after %d steps. See %s.", out, trainer.iter, target / layout.FIT_PAGE)
     return target
 
 
-def _check_arguments(minutes: float, false_reject: float, seed: int, steps: int | None, precision: str) -> None:
-    check_false_reject(false_reject)
-    check_precision(precision)
+def use_segmenter(cfg: CfgNode, segmenter: str | PathLike[str] | None) -> None:
+    if segmenter:
+        cfg.OCCLUSION_ANOMALY.SCENES.SEGMENTER = "" if segmenter == "none" else str(Path(segmenter).resolve())
+
+
+def check_schedule(minutes: float, steps: int | None, seed: int) -> None:
     if not 0 < minutes < math.inf:
         raise InputError(f"minutes must be a positive number, not {minutes}")
     if steps is not None and steps < 1:
@@ -142,7 +151,7 @@ def _training_config(
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int) -> Iterator[None]:
     """Seed the global generators, and give the caller's back afterwards."""
     state = np.random.get_state()
     with torch.random.fork_rng(devices=[]):

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 
 from detectron2.config import CfgNode
 from tqdm import tqdm
@@ -32,22 +33,26 @@ def train(
     labels = checkpoint.load(trainer) if resume else []
     if labels:
         trainer.mapper = with_piles(labels)
-    bar_format = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
     saved = -math.inf  # an early save shows at once if the folder cannot be written
-    with tqdm(
-        None, "Training", 1, initial=trainer.progress, bar_format=bar_format, smoothing=0, disable=not progress
-    ) as bar:
-        for done in trainer.take_steps():
-            if done >= PILES_FROM and data.training_scenes and not labels:
-                predictor = as_predictor(trainer.cfg, trainer.model.eval())
-                labels = [
-                    pseudo_labels(scene.good_parts(predictor(data.read(scene), inside=data.region)))
-                    for scene in data.training_scenes
-                ]
-                trainer.model.train()
-                trainer.mapper = with_piles(labels)
-            if done >= 1 or time.monotonic() - saved > CHECKPOINT_SECONDS:
-                checkpoint.save(trainer, labels)
-                saved = time.monotonic()
-            bar.update(min(done, 1) - bar.n)
+    for done in progress_bar(trainer, progress):
+        if done >= PILES_FROM and data.training_scenes and not labels:
+            predictor = as_predictor(trainer.cfg, trainer.model.eval())
+            labels = [
+                pseudo_labels(scene.good_parts(predictor(data.read(scene), inside=data.region)))
+                for scene in data.training_scenes
+            ]
+            trainer.model.train()
+            trainer.mapper = with_piles(labels)
+        if done >= 1 or time.monotonic() - saved > CHECKPOINT_SECONDS:
+            checkpoint.save(trainer, labels)
+            saved = time.monotonic()
     return trainer
+
+
+def progress_bar(trainer: TimedTrainer, shown: bool) -> Iterator[float]:
+    """Take the trainer's steps."""
+    text = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
+    with tqdm(None, "Training", 1, initial=trainer.progress, bar_format=text, smoothing=0, disable=not shown) as bar:
+        for done in trainer.take_steps():
+            yield done
+            bar.update(min(done, 1) - bar.n)

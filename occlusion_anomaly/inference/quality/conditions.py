@@ -102,6 +102,20 @@ def with_conditions(
     return structs.replace(levels, frame_size=frame_size, conditions=structs.replace(conditions, **tolerances))
 
 
+def with_further_classes(old: Conditions, photos: Sequence[np.ndarray], predictor: Predictor) -> Conditions:
+    """With the colours and sizes of the predictor's classes that ``old`` lacks, from ``photos`` of their good parts."""
+    scale, gain = predictor.image_scale / old.zoom, np.array(old.gain)
+    typical = _pooled([measure(photo, predictor(with_gain(photo, gain), scale), 1) for photo in photos])
+    colours, sizes = list(old.part_colours), list(old.part_sizes)
+    for index in range(len(sizes), len(predictor.categories)):
+        own = [size for category_id, size in typical.part_sizes if category_id == index]
+        if not own or index not in typical.part_colours:
+            raise InputError(f"the model is sure of no {predictor.categories[index]!r} yet; give it more --minutes")
+        colours.append(_rounded(typical.part_colours[index]))
+        sizes.append(round(float(np.quantile(own, LARGER)), 2))
+    return structs.replace(old, part_colours=colours, part_sizes=sizes)
+
+
 def remeasured(
     photos: Sequence[np.ndarray], predictor: Predictor, quality: ImageQuality, region: np.ndarray | None
 ) -> ImageQuality:

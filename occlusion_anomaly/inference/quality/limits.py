@@ -1,10 +1,12 @@
 """Refuse a frame in which no part could be found, since it would pass for an empty belt."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import cv2
 import numpy as np
+from msgspec import structs
 
 from ...errors import InputError
 from ...io.manifest import ImageQuality
@@ -16,12 +18,12 @@ BLACK, WHITE = 4, 252
 MIN_CONTRAST = 14  # grey levels within a window; below it there is no edge to be sharp
 MIN_SIDE, MIN_PIXELS = 16, 1600  # at the network's scale
 SIZES = {1 / 3: "a third of", 1 / 2: "half", 2: "twice", 3: "three times"}
-PROBE_REACH = 300  # network pixels
+PROBE_REACH, PROBE_PROPOSAL = 300, 0.5  # network pixels, and objectness
 WINDOW = np.ones((13, 13), np.uint8)
 
 
 def _grey(image: np.ndarray, scale: float) -> np.ndarray:
-    return resize(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), min(1, scale / 2))
+    return resize(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), min(1, (scale or 1) / 2))
 
 
 def _sharpness(grey: np.ndarray) -> float | None:
@@ -118,6 +120,10 @@ def check_parts(
     if place is None or not scale:
         return
     best, (x, y) = (max(quality.min_confidence, own + 0.2), ""), map(int, place)
+    # At a wrong size the head would be asked about hundreds of doubtful proposals. Only sure parts count here.
+    config = predictor.config
+    quick = structs.replace(config, confident_proposal=PROBE_PROPOSAL, round_distances=config.round_distances[:1])
+    predictor = replace(predictor, config=quick)
     for zoom, size in SIZES.items():
         reach = int(PROBE_REACH * zoom / scale)
         near = image[max(0, y - reach) : max(0, y) + reach, max(0, x - reach) : max(0, x) + reach]

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ...structures import poses
 from ...structures.parts import Part
 from ...structures.regions import Region
 
@@ -21,7 +20,7 @@ SCORE_JUMP = 2.0  # in log odds; the views of one part differ by less
 class View:
     part: Part
     frame: int
-    surroundings: Region = field(repr=False)  #: the BGR pixels around the part
+    jpeg: bytes = field(repr=False)  #: the whole frame
 
 
 @dataclass(frozen=True)
@@ -64,11 +63,6 @@ def contradict(first: Part, second: Part) -> bool:
         and min(first.score, second.score) >= SURE_SCORE
         and abs(first.visible_fraction - second.visible_fraction) <= 2 * CLEAR
     )
-
-
-def view_of(part: Part, frame: int, image: np.ndarray) -> View:
-    box = poses.bounds(part.view.matrix, (0, 0, *part.view.size)) if part.view else part.region.box
-    return View(part, frame, Region(box[0], box[1], Region(0, 0, image).within(box)))
 
 
 @dataclass(eq=False)

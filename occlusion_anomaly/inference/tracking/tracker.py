@@ -9,11 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...io.images import KEPT_QUALITY, encode_jpeg
 from ...structures.matching import match
 from ...structures.parts import Part
 from ...structures.regions import Region, boxes_meet
 from .belt import belt_shift
-from .track import SUSTAINED, Track, TrackedPart, View, contradict, is_sure, view_of
+from .track import SUSTAINED, Track, TrackedPart, View, contradict, is_sure
 
 MIN_OVERLAP = 0.35  # shared area over the geometric mean of both
 PATIENCE = 50  # frames for which a part may go unseen on a moving belt
@@ -53,9 +54,9 @@ class Tracker:
             track.unseen += 1
         known = self._tracks + self._departed
         owners = {column: known[row] for row, column in self._pairs([t.expected for t in known], parts).items()}
-        ids = []
+        ids, jpeg = [], encode_jpeg(image, KEPT_QUALITY) if parts else b""
         for index, part in enumerate(parts):
-            view, owner = view_of(part, frame, image), owners.get(index)
+            view, owner = View(part, frame, jpeg), owners.get(index)
             if owner is None or (jumped and contradict(owner.last.part, part)):
                 ids.append(self._start([view]).id)
             else:

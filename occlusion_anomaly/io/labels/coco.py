@@ -63,6 +63,18 @@ def _subset(coco: dict[str, Any], name: str, others: bool) -> dict[str, Any]:
     }
 
 
+def _without_unknown_objects(coco: dict[str, Any]) -> dict[str, Any]:
+    """What `inspect --coco` calls "unknown" is no part type. It becomes a crowd, which is neither part nor belt."""
+    ids = [each["id"] for each in coco["categories"] if each["name"] == "unknown"]
+    others = [each for each in coco["categories"] if each["id"] not in ids]
+    own = [is_defective(label) for label in coco["annotations"] if label["category_id"] in ids]
+    if not (ids and others) or 2 * sum(own) < len(own):
+        return coco
+    crowd = {"category_id": others[-1]["id"], "iscrowd": 1, "defective": True, "attributes": {}}
+    labels = [label | crowd if label["category_id"] in ids else label for label in coco["annotations"]]
+    return coco | {"categories": others, "annotations": labels}
+
+
 def _classes(coco: dict[str, Any]) -> tuple[list[str], dict[str, tuple[int, bool]]]:
     """The part types, and for each category id its type's index and whether its name says defective."""
     used = {str(label["category_id"]) for label in coco["annotations"]}
@@ -83,6 +95,7 @@ def _classes(coco: dict[str, Any]) -> tuple[list[str], dict[str, tuple[int, bool
 
 
 def _convert(coco: dict[str, Any], roots: Sequence[Path], top: Path, strict: bool) -> Dataset:
+    coco = _without_unknown_objects(coco)
     categories, classes = _classes(coco)
     images: dict[str, dict[str, Any]] = {}
     for image in coco["images"]:

@@ -1,14 +1,21 @@
-"""Results as a COCO labels file, to be corrected in a labelling tool."""
+"""Write COCO labels: results, to be corrected in a labelling tool, and the photos that a model keeps."""
 
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
 from ...structures.regions import Region
+from ..files import read_json, write_json, writing
+from ..output_folder import COCO, COCO_IMAGES, DOCUMENT
 from ..rle import decode_region
+from ..sources import Source
 
+MAX_KEPT_BYTES = 200_000_000
+KEPT_KEYS = ("segmentation", "defective", "visible_fraction", "defect_visible")
 ZOOM = 4  # outlines run through pixel centres, which would thin a tine if they were traced at the mask's own size
 
 
@@ -59,3 +66,41 @@ def to_coco(results: Iterable[dict[str, Any]]) -> dict[str, Any]:
         "annotations": annotations,
         "categories": [{"id": number, "name": name, "supercategory": ""} for name, number in categories.items()],
     }
+
+
+def export_results(out: Path, sources: Sequence[Source]) -> None:
+    """Write a run's results as COCO labels, with copies of their images, so that the folder is a dataset."""
+    coco = to_coco(read_json(out / DOCUMENT)["images"])
+    paths = {source.name: Path(str(source.location)) for source in sources}
+    for image in coco["images"]:
+        path = paths[image["file_name"]]
+        if Path(image["file_name"]).anchor or ".." in Path(image["file_name"]).parts:
+            image["file_name"] = f"{image['id']:05d}_{path.name}"
+        copy = out / COCO_IMAGES / image["file_name"]
+        with writing(copy):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+    write_json(out / COCO, coco)
+
+
+def keep_labelled(folder: Path, records: Sequence[dict[str, Any]], categories: Sequence[str]) -> None:
+    """Copy the first MAX_KEPT_BYTES of Detectron2 ``records``' photos to ``folder``, in place of what it holds."""
+    staging, size = folder.with_name(f".{folder.name}.partial"), 0
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    with writing(folder):
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
+        for number, record in enumerate(records, 1):
+            path = Path(record["file_name"])
+            if (size := size + path.stat().st_size) > MAX_KEPT_BYTES and images:
+                break
+            images.append({"id": number, "file_name": f"{number:04d}{path.suffix}"})
+            shutil.copyfile(path, staging / images[-1]["file_name"])
+            for label in record["annotations"]:
+                own = {"id": len(annotations) + 1, "image_id": number, "category_id": label["category_id"] + 1}
+                annotations.append(own | {key: label[key] for key in KEPT_KEYS if key in label})
+        names = [{"id": number, "name": name} for number, name in enumerate(categories, 1)]
+        write_json(staging / "labels.json", {"images": images, "annotations": annotations, "categories": names})
+        shutil.rmtree(folder, ignore_errors=True)
+        staging.rename(folder)

@@ -7,6 +7,7 @@ from pathlib import Path
 from ...errors import FileError, InputError, naming
 from ..files import read_bytes, read_json
 from ..images import list_files
+from ..output_folder import COCO_IMAGES
 from .coco import from_coco
 from .dataset import Dataset, Split
 from .labelme import is_labelme, labelme_to_coco
@@ -47,7 +48,16 @@ def _image_roots(path: Path) -> list[Path]:
     home, above = path.parent, path.absolute().parent.parent
     own = path.stem.removeprefix("instances_")
     splits = [each / name / own for each in (home, above) for name in ("images", "")]
-    return [*splits[:2], home / "images", home, *splits[2:], above / "images", above]
+    return [
+        home / COCO_IMAGES,
+        *splits[:2],
+        home / "images",
+        home,
+        *splits[2:],
+        above / "images",
+        above / COCO_IMAGES,
+        above,
+    ]
 
 
 def labels_in(folder: Path, split: Split, strict: bool = True) -> Dataset | None:

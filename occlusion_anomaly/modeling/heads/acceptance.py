@@ -79,7 +79,7 @@ class AcceptanceBranch(UprightHead):
     ) -> list[Detection]:
         """The parts within the R-CNN's ``objects``. Both are in the pixels of an image of ``size``."""
         maps, zoom = self.votes(features)[0].cpu().numpy(), np.divide(image.shape[1::-1], size)
-        rows = []
+        rows: list[tuple[float, ...]] = []
         for each in objects:
             x, y, width, height = each.region.box
             box = np.multiply((x, y, x + width, y + height), np.tile(zoom, 2)).tolist()

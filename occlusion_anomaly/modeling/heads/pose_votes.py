@@ -64,7 +64,7 @@ class PoseVotes(nn.Module):
 
     def poses(self, maps: np.ndarray, box: Sequence[float], category_id: int, most: int) -> np.ndarray:
         """(N, 4), best supported first: what the cells of one image's ``maps`` within ``box`` (XYXY) agree on."""
-        left, top, right, bottom = (np.divide(box, self.stride) + (0, 0, 1, 1)).astype(int).clip(0)
+        left, top, right, bottom = np.add(np.divide(box, self.stride), (0, 0, 1, 1)).astype(int).clip(0)
         roi = maps[:, top:bottom, left:right]
         shares = 1 / (1 + np.exp(-roi[0].clip(-30)))
         best = np.argsort(-shares, axis=None)[: min(MAX_VOTES, np.count_nonzero(shares > MIN_WEIGHT))]

@@ -1,0 +1,1 @@
+"""`serve`: HTTP and Modbus around one `Inspector`. Needs the extra of that name, and no torch."""
