@@ -36,5 +36,6 @@ $(ENV)/.created: environment.yml
 	touch $@
 
 $(ENV)/.installed: $(ENV)/.created setup.py
-	$(BIN)/python -m pip install --quiet --no-build-isolation --editable '.[fit]'
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable '.[fit,serve]'
+	$(BIN)/python -m pip install --quiet --no-deps ultralytics==8.4.190  # its own would bring a second OpenCV
 	touch $@

@@ -13,21 +13,28 @@ dependencies:
   - pycocotools=2.0.11
   - jinja2=3.1
   - matplotlib-base=3.10
+  - psutil
+  - requests
   - setuptools=81
   - pip
   - pip:
       - av==19.2.0
+      - fastapi==0.170.12
       - huggingface_hub==2.9.0
       - msgspec==0.23.0
       - nncf==3.4.0
       - onnx==1.24.0
       - opencv-python-headless==5.1.0.95
       - openvino==2026.5.1
+      - prometheus_client==0.27.0
+      - pymodbus==3.17.0
       - safetensors==0.8.0
       - simplejpeg==1.9.0
       - transformers==5.27.1
+      - uvicorn==0.59.0
       - mypy==2.5.0
       - onnxruntime==1.32.0
+      - playwright==1.66.1
       - pytest==9.2.0
       - pytest-xdist==3.9.0
       - ruff==0.17.8

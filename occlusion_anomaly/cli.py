@@ -173,6 +173,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--seed", type=int, metavar="N", help="default: 0")
     add("--overwrite", action="store_true", help="replace a model that is already in NEW_MODEL")
     add("--segmenter", metavar="DIR", help="as for fit; only a new type and --good need one")
+    add("--precision", **precision)
 
     add = command("serve", _serve, "judge frames for a robot or a PLC, over HTTP and Modbus")
     add("model", type=Path, metavar="MODEL")

@@ -1,6 +1,8 @@
 """Generated parts with known masks, and the sample that ships."""
 
 import json
+import os
+import shutil
 from pathlib import Path
 
 import cv2
@@ -155,3 +157,33 @@ def load_by_colour(path, split="train"):
 def segmenter():
     """SAM itself, which the first run downloads."""
     return Segmenter()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _few_check_scenes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("occlusion_anomaly.engine.fit.finishing.CHECK_SCENES", 4)
+        yield
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (path := shutil.which("chromium")):
+        (pytest.fail if os.getenv("CI") else pytest.skip)("needs Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test if a script does, or if it asks another machine for anything."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", faults.append)
+    page.on(
+        "request", lambda each: each.url.startswith(("file:", "data:", "http://127.0.0.1")) or faults.append(each.url)
+    )
+    yield page
+    page.close()
+    assert not faults

@@ -12,7 +12,7 @@ from occlusion_anomaly.cli import build_parser, main
 from occlusion_anomaly.io.labels.load import load_labels
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "datasets/README.md"]
-SLOW = ("fit", "export")  # only parsed here; they have tests of their own
+SLOW = ("fit", "refine", "export", "serve")  # only parsed here; they have tests of their own
 
 
 def blocks(page, language):

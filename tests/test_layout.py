@@ -9,7 +9,7 @@ from conftest import ROOT
 
 PACKAGE = ROOT / "occlusion_anomaly"
 BASE = {"errors", "lazy_imports", "structures"}
-WITHOUT_TORCH = ["postprocessing", "io", "visualization", "inference"]
+WITHOUT_TORCH = ["postprocessing", "io", "visualization", "inference", "serving"]
 ORDER = ["structures", *WITHOUT_TORCH, "data", "modeling", "evaluation", "deploy", "engine", "baselines"]
 #: The modules among those that may import torch, and what else they may import from later packages.
 EXCEPTIONS = {"inference/torch_backend.py": {"config", "modeling"}, "inference/distributed.py": set()}

@@ -1,6 +1,7 @@
-# Ultralytics' YOLOv3 at a quarter of its width, from random weights, on the scenes of mask_rcnn.yaml.
+# Ultralytics' YOLOv3 at a quarter of its width, from random weights, on the scenes of mask_rcnn.yaml at a smaller scale.
 _BASE_: mask_rcnn.yaml
 MODEL: {META_ARCHITECTURE: UltralyticsYOLO, WEIGHTS: ""}
-SOLVER: {IMS_PER_BATCH: 4, BASE_LR: 0.002}
+SOLVER: {IMS_PER_BATCH: 8}
 OCCLUSION_ANOMALY:
+  SCENES: {CROP_PIXELS: 4800, SIZE: 192}
   YOLO: {VERSION: 3, WIDTH: 0.25}

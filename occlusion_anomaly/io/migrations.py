@@ -73,6 +73,7 @@ def _from_format_1(data: Json, config: Path) -> Json:
 
 
 def _from_format_2(data: Json, config: Path) -> Json:
+    data["postprocessing"]["unclaimed_mask_thresh"] = data["postprocessing"]["mask_thresh"]
     return data | {"weights": "weights.safetensors"}
 
 

@@ -101,6 +101,7 @@ class PostprocessingConfig(Settings, frozen=True):
 
     score_thresh: Share  #: the confidence from which the upright head's output is a detection
     mask_thresh: Probability  #: below one half, so that a pixel in doubt between two parts is not lost to both
+    unclaimed_mask_thresh: Positive  #: takes its place within a covered part's amodal mask, where no other is surer
     mask_nms_thresh: Share  #: detections whose masks overlap by more than this IoU are one object
     max_claimed: Share  #: a detection is a duplicate when better ones have more than this share of its pixels
 
@@ -147,6 +148,7 @@ DEFAULTS = PostprocessingConfig(
     min_unexplained_area=0.14,
     score_thresh=0.25,
     mask_thresh=0.35,
+    unclaimed_mask_thresh=0.05,
     mask_nms_thresh=0.5,
     max_claimed=0.55,
     fragment_max_area=1.3,

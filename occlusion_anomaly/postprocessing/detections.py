@@ -10,8 +10,11 @@ import numpy as np
 
 from ..structures import poses
 from ..structures.parts import Part, Reason, UprightView
-from ..structures.regions import Region, boxes_meet
+from ..structures.regions import Region, boxes_meet, joined_masks, paste_mask
 from .config import PostprocessingConfig
+
+UNCOVERED = 0.98
+NO_SOFT_MASK = 0.15  # how sure an unknown object counts of its pixels: less than a part, more than a part in doubt
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,19 @@ def mask_nms(detections: Sequence[Detection], config: PostprocessingConfig) -> l
     return [ranked[i] for i in np.flatnonzero(kept)]
 
 
+def with_fuller_mask(detection: Detection, size: tuple[int, int], config: PostprocessingConfig) -> Detection:
+    """In a crowd the head doubts which pixels are a part's. `without_overlaps` takes back those that are another's."""
+    if (
+        not detection.soft_masks
+        or detection.visible_fraction > UNCOVERED
+        or config.unclaimed_mask_thresh >= config.mask_thresh
+    ):
+        return detection
+    (visible, amodal), matrix = detection.soft_masks
+    more = paste_mask(np.minimum(visible / (2 * config.unclaimed_mask_thresh), amodal), matrix, size)
+    return replace(detection, region=joined_masks([detection.region, more])) if more.area else detection
+
+
 def without_overlaps(detections: Sequence[Detection], size: tuple[int, int]) -> list[Detection]:
     """Give each pixel that several masks claim to the one that is surest of it."""
     frame, claims = (0, 0, *size), np.zeros(size[::-1], np.uint8)
@@ -103,7 +119,7 @@ def without_overlaps(detections: Sequence[Detection], size: tuple[int, int]) -> 
 
 def _probabilities(detection: Detection, points: np.ndarray) -> np.ndarray:
     if detection.soft_masks is None:
-        return np.zeros(len(points))
+        return np.full(len(points), NO_SOFT_MASK)
     (soft, _), matrix = detection.soft_masks
     x, y = poses.apply(np.linalg.inv(matrix), points).astype(int).T
     return soft[y.clip(0, len(soft) - 1), x.clip(0, soft.shape[1] - 1)]

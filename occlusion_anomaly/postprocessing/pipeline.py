@@ -11,7 +11,7 @@ from ..structures.resizing import resize
 from .bend import with_bend_score
 from .config import PostprocessingConfig
 from .coverage import with_excess_noted, with_gaps_rejected
-from .detections import Detection, mask_nms, without_overlaps
+from .detections import Detection, mask_nms, with_fuller_mask, without_overlaps
 from .fragments import join_fragments, split_loose_pieces
 from .proposal_decoder import FOREGROUND_CELL, ProposalDecoder, ProposalNetwork
 from .region_of_interest import on_grid
@@ -69,5 +69,7 @@ class OrientedPipeline:
         parts = with_gaps_rejected(parts + unknown, decoder.areas, size, config, inside)[: len(parts)]
         left_over = foreground[0] & (claimed == 0)
         parts = with_excess_noted(parts, left_over, to_output, [area / cell**2 for area in decoder.areas], config)
-        parts = split_loose_pieces(parts, decoder, float(zoom[0]), config)
+        parts = split_loose_pieces(
+            [with_fuller_mask(part, size, config) for part in parts], decoder, float(zoom[0]), config
+        )
         return without_overlaps(parts + unknown, size)

@@ -12,14 +12,12 @@ SMALL = [*OFFLINE, "OCCLUSION_ANOMALY.SCENES.CROP_PIXELS", 2000, "OCCLUSION_ANOM
 
 @pytest.mark.parametrize("row", ["default", "yolov2_no", "yolov3_no"])
 def test_a_row_of_the_papers_tables_is_trained_scored_and_kept(good_keys, coco_file, tmp_path, row):
-    if "yolo" in row:
-        pytest.importorskip("ultralytics")
     shutil.copytree(good_keys, tmp_path / "good")
-    for split in ("singles", "piles"):
+    for split in ("singles", "pairs"):
         shutil.copytree(coco_file.parent, tmp_path / split)
     tables = reproduce(tmp_path, tmp_path / "out", 0.01, only=row, overrides=SMALL)
     (saved,) = (json.loads(path.read_text()) for path in (tmp_path / "out").glob("*.json"))
-    assert (saved["piles"]["good"], saved["piles"]["defective"], saved["starting_weights"]) == (6, 1, "random")
+    assert (saved["pairs"]["good"], saved["pairs"]["defective"], saved["starting_weights"]) == (6, 1, "random")
     assert reproduce(tmp_path, tmp_path / "out", 0.01, only="nothing", overrides=SMALL) == tables
 
 

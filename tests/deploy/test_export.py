@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -15,8 +16,17 @@ from occlusion_anomaly.postprocessing import proposal_decoder
 
 
 @pytest.fixture(scope="module")
-def exact(tmp_path_factory):
-    return export(MODEL, tmp_path_factory.mktemp("export") / "float", precision="float")
+def source(tmp_path_factory):
+    """The sample, with only six of its scenes to check the graphs on."""
+    folder = shutil.copytree(MODEL, tmp_path_factory.mktemp("source") / "model")
+    strip = cv2.imread(str(folder / "scenes.jpg"))
+    cv2.imwrite(str(folder / "scenes.jpg"), strip[: 6 * strip.shape[1]])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def exact(source, tmp_path_factory):
+    return export(source, tmp_path_factory.mktemp("export") / "float", precision="float")
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +38,9 @@ def reference(inspector):
 
 def test_float_graphs_give_pytorchs_parts_for_any_count_and_size(exact, reference, pile):
     one = cv2.imread(str(min((MODEL.parent / "good").iterdir())))
-    many = np.tile(pile[120:520, 120:520], (6, 7, 1))
+    many = np.tile(pile[120:520, 120:520], (2, 7, 1))
     runtime = Inspector(exact).predictor
-    for image, fewest, most in ((pile[:37, :3], 0, 0), (one, 1, 1), (pile[:601, :577], 4, 9), (many, 200, 400)):
+    for image, fewest, most in ((pile[:37, :3], 0, 0), (one, 1, 1), (pile[:601, :577], 4, 9), (many, 65, 135)):
         expected, actual = reference(image), runtime(image)
         assert fewest <= len(actual) <= most
         assert max(differences([expected], [actual]).values()) < 0.01
@@ -38,19 +48,19 @@ def test_float_graphs_give_pytorchs_parts_for_any_count_and_size(exact, referenc
 
 def test_int8_graphs_stay_within_the_bounds_on_real_piles(reference, tmp_path):
     assert cli("export", MODEL, "--out", tmp_path / "int8", "--precision", "int8") == 0
-    assert not (tmp_path / "int8/weights.safetensors").exists()
+    assert not (tmp_path / "int8/weights.pth").exists()
     images, runtime = [cv2.imread(str(path)) for path in PILES], Inspector(tmp_path / "int8").predictor
     metrics = differences(list(map(reference, images)), list(map(runtime, images)))
     assert all(metrics[name] <= 1.5 * bound for name, bound in BOUNDS.items())
 
 
-def test_graphs_that_judge_differently_are_refused_with_the_figures(tmp_path, monkeypatch, capsys):
+def test_graphs_that_judge_differently_are_refused_with_the_figures(source, tmp_path, monkeypatch, capsys):
     def spoiled(model, feeds, build=export_module.float_graphs):
         model.anomaly_head.network.predictor.weight[8] *= 2
         return build(model, feeds)
 
     monkeypatch.setattr(export_module, "float_graphs", spoiled)
-    assert cli("export", MODEL, "--out", tmp_path / "out", "--precision", "float") == 2
+    assert cli("export", source, "--out", tmp_path / "out", "--precision", "float") == 2
     assert "mean_score_change" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
 

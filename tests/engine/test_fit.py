@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from conftest import MODEL, OFFLINE, cli, iou, key_mask, photo, write_photos
 
-from occlusion_anomaly import InputError, Inspector, calibrate, fit
+from occlusion_anomaly import InputError, Inspector, calibrate, fit, refine
 from occlusion_anomaly.data.pseudo_labels import PseudoLabel
 from occlusion_anomaly.engine.fit import run as fitting
 from occlusion_anomaly.engine.fit import training
@@ -88,10 +88,16 @@ def test_the_model_folder_says_how_it_was_made(model):
     manifest, page = json.loads((model / "model.json").read_text()), (model / "fit.html").read_text()
     assert manifest["categories"] == ["cross", "key"]
     assert (manifest["calibration"]["source"], len(manifest["trained_piles"])) == ("real piles", 7)
-    assert sorted(manifest["training"]["left_out"]) == ["crossed.png", "empty.png"]
+    assert sorted(manifest["training"]["left_out"]) == ["key/crossed.png", "key/empty.png"]
     assert all(
         text in page
-        for text in ("20 more good parts", "empty.png again", "crossed.png, at x", "<polyline", "confirm no rate below")
+        for text in (
+            "20 more good parts",
+            "empty.png again",
+            "crossed.png, at x",
+            "<figcaption>cross/3.png",
+            "confirm no rate below",
+        )
     )
     assert not list(model.parent.glob("model.*"))
 
@@ -103,10 +109,24 @@ def test_calibrate_passes_over_the_piles_that_training_saw(model, data, tmp_path
     after = Inspector(tmp_path / "model")
     assert after.manifest.calibration.parts == before.calibration.parts
     assert after.predictor.config.rule.threshold == threshold < before.postprocessing.rule.threshold
+    assert f"Threshold {threshold:.2f}, for a false-reject rate of 50.0%" in (tmp_path / "model/fit.html").read_text()
+
+
+def test_refine_adds_a_type_and_keeps_the_others(model, tmp_path):
+    def ring(index):
+        return cv2.circle(np.zeros((160, 160), np.uint8), (70 + 2 * index, 85), 22, 1, 13) > 0
+
+    (tmp_path / "new/ring").mkdir(parents=True)
+    for index in range(8):
+        cv2.imwrite(str(tmp_path / f"new/ring/{index}.png"), photo(ring(index), (60, 200, 60), seed=index))
+    options = {"segmenter": "none", "precision": "float", "progress": False}
+    inspector = Inspector(refine(model, tmp_path / "new", tmp_path / "model", steps=100, **options))
+    photos = photo(cross_mask(20), BLUE), photo(key_mask(100)), photo(ring(9), (60, 200, 60))
+    assert [inspector(each).parts[0].category for each in photos] == ["cross", "key", "ring"]
 
 
 def files(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @contextmanager
@@ -141,7 +161,7 @@ def test_a_fit_that_is_cut_off_keeps_the_old_model_and_resumes_to_the_same_weigh
     with pytest.raises(InputError, match="other photos or options"):
         run(seed=5, resume=True)
     run(seed=4, resume=True)
-    assert files(tmp_path / "model")["weights.safetensors"] == first["weights.safetensors"]
+    assert files(tmp_path / "model")["weights.pth"] == first["weights.pth"]
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 

@@ -3,16 +3,20 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
 import cv2
 import pytest
 import torch
-from conftest import INSTANT, ROOT
+from conftest import INSTANT, MODEL, PILES, ROOT, SAMPLE, cli, results_in
+from detectron2.config import get_cfg
 from detectron2.data.datasets import register_coco_instances
+from detectron2.engine import DefaultPredictor
 
-from occlusion_anomaly import VERDICTS, config_file
+from occlusion_anomaly import VERDICTS, Inspector, add_occlusion_anomaly_config, calibrate, config_file
+from occlusion_anomaly.config import load_config
 
 
 def run_tool(name, *arguments, status=0):
@@ -111,3 +115,43 @@ def test_visualize(trained, coco_file, tmp_path, source, shape):
     weights = ["MODEL.WEIGHTS", trained[0] / "model_final.pth"]
     run_tool("visualize.py", "--source", source, "--config-file", INSTANT, *data, *weights)
     assert [cv2.imread(str(path)).shape for path in tmp_path.glob("*.png")] == [shape] * 3
+
+
+def test_a_fitted_folder_gives_the_same_parts_in_default_predictor():
+    cfg = get_cfg()
+    add_occlusion_anomaly_config(cfg)
+    cfg.merge_from_file(str(MODEL / "config.yaml"))
+    cfg.MODEL.WEIGHTS, cfg.MODEL.DEVICE = str(MODEL / "weights.pth"), "cpu"
+    actual, expected = (
+        DefaultPredictor(cfg)(cv2.imread(str(PILES[1])))["parts"],
+        Inspector(MODEL, runtime="torch")(PILES[1]).parts,
+    )
+    assert [(p.verdict, p.category, p.pick_order) for p in actual] == [
+        (p.verdict, "forks", p.pick_order) for p in expected
+    ]
+    assert [p.anomaly_score for p in actual] == pytest.approx([p.anomaly_score for p in expected], abs=0.15)
+
+
+def test_eval_only_takes_a_fitted_folder_with_its_threshold(tmp_path):
+    folder = shutil.copytree(MODEL, tmp_path / "model")
+    manifest, coco = (json.loads(path.read_text()) for path in (folder / "model.json", SAMPLE / "piles/labels.json"))
+    manifest["postprocessing"]["rule"]["threshold"] = -50
+    (folder / "model.json").write_text(json.dumps(manifest))
+    coco["images"] = [coco["images"][0] | {"file_name": str(PILES[0])}]
+    coco["annotations"] = [each for each in coco["annotations"] if each["image_id"] == coco["images"][0]["id"]]
+    (tmp_path / "labels.json").write_text(json.dumps(coco))
+    arguments = ["--config-file", folder / "config.yaml", "--eval-only", "--test-data", tmp_path / "labels.json"]
+    run_tool("train_net.py", *arguments, "MODEL.WEIGHTS", folder / "weights.pth", "OUTPUT_DIR", tmp_path / "out")
+    metrics = json.loads((tmp_path / "out/inference/anomaly.json").read_text())
+    assert (metrics["recall"], metrics["good_passed"], list(metrics["by_class"])) == (1, 0, ["forks"])
+
+
+def test_the_commands_take_an_output_dir(trained, coco_file, good_keys, tmp_path):
+    folder = shutil.copytree(trained[0], tmp_path / "run")
+    assert cli("evaluate", folder, coco_file, "--out", tmp_path / "out") == 0
+    cfg = load_config(folder / "config.yaml", ["MODEL.WEIGHTS", str(folder / "model_final.pth")])
+    expected = DefaultPredictor(cfg)(cv2.imread(str(coco_file.parent / "0.png")))["parts"]
+    actual = results_in(tmp_path / "out")["images"][0]["parts"]
+    assert [part["category"] for part in actual] == [part.category for part in expected] != []
+    threshold = calibrate(folder, good_keys)
+    assert DefaultPredictor(cfg).model.calibrated.postprocessing.rule.threshold == threshold != 0

@@ -62,12 +62,12 @@ def test_unreadable_images_are_reported_and_the_rest_judged(tmp_path, capsys):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_keeps_what_it_judged(tmp_path, monkeypatch, number):
-    def inspect(self, name, image, original=Inspector._inspect):
+    def inspect(self, name, image, original=Inspector.judge):
         if name == PILES[4].name:
             signal.raise_signal(number)
         return original(self, name, image)
 
-    monkeypatch.setattr(Inspector, "_inspect", inspect)
+    monkeypatch.setattr(Inspector, "judge", inspect)
     assert cli("inspect", MODEL, PILES[0].parent, "--out", tmp_path) == 130
     assert [image["file_name"] for image in results_in(tmp_path)["images"]] == [path.name for path in PILES[:5]]
     assert "in 5 images" in (page := (tmp_path / "report.html").read_text())

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import pytest
 from conftest import MODEL, PILES, SAMPLE
+from msgspec import structs
 
 from occlusion_anomaly import InputError, Inspector, calibrate
 from occlusion_anomaly.inference.quality.limits import check_parts
@@ -133,3 +134,12 @@ def test_calibrate_takes_up_a_moved_camera_and_a_new_lamp(inspector, pile, tmp_p
     assert after == pytest.approx(before, abs=1.5)
     with pytest.raises(InputError):
         calibrated(pile)
+
+
+def test_on_a_plain_belt_several_parts_set_a_mild_change_of_scale_but_no_larger_one(pile):
+    plain = Inspector(MODEL)
+    conditions = structs.replace(plain.manifest.image_quality.conditions, belt_pitch=None)
+    plain.use(plain.manifest.with_quality(conditions=conditions))
+    assert plain(zoom(0.9)(pile)).measures["zoom"] == pytest.approx(0.9, rel=0.04)
+    with pytest.raises(InputError, match="size"):
+        plain(zoom(0.8)(pile))

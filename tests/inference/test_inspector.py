@@ -131,7 +131,7 @@ def replace_text(old, new):
     [
         ("head.onnx", flip_a_bit, "openvino", "damaged"),
         ("finder.onnx", lambda path: path.unlink(), "openvino", "No such file"),
-        ("weights.safetensors", flip_a_bit, "torch", "damaged"),
+        ("weights.pth", flip_a_bit, "torch", "damaged"),
         ("model.json", replace_text('"format_version": 2', '"format_version": 99'), None, "upgrade"),
         ("model.json", replace_text('"threshold"', '"limit"'), None, "missing or wrong"),
         ("model.json", replace_text('"lengths"', '"sizes"'), None, "missing or wrong"),

@@ -5,7 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import PILES, SAMPLE
+import torch
+from conftest import MODEL, PILES, SAMPLE, cli
+from safetensors.torch import save_file
 
 from occlusion_anomaly import Inspector, calibrate
 from occlusion_anomaly.io.migrations import FORMAT_VERSION
@@ -42,3 +44,19 @@ def test_it_can_be_calibrated_and_is_then_of_the_current_format(tmp_path):
     old, new = Inspector(FORMAT_1).predictor.config.rule, Inspector(folder, runtime="torch").predictor.config.rule
     assert (old.min_visible, old.unsure_margin) == (0.5, 0)
     assert (new.threshold, new.min_visible, new.unsure_margin > 0) == (threshold, 0.85, True)
+
+
+def test_a_format_2_model_judges_as_it_did(tmp_path):
+    """The sample has that release's weights and graphs still. ``format_2_model.json`` is its manifest."""
+    folder = shutil.copytree(MODEL, tmp_path / "model", ignore=shutil.ignore_patterns("weights.*", "library.npz"))
+    save_file(torch.load(MODEL / "weights.pth")["model"], folder / "weights.safetensors")
+    shutil.copy(FORMAT_1.with_name("format_2_model.json"), folder / "model.json")
+    for runtime in ("openvino", "torch"):
+        old, new = (Inspector(each, runtime=runtime) for each in (folder, MODEL))
+        assert [p.anomaly_score for p in old(PILES[0]).parts] == [p.anomaly_score for p in new(PILES[0]).parts]
+    assert old.predictor.config.unclaimed_mask_thresh == old.predictor.config.mask_thresh
+
+
+def test_refine_says_what_an_older_model_needs(tmp_path, capsys):
+    assert cli("refine", FORMAT_1, SAMPLE / "piles/labels.json", "--out", tmp_path / "new") == 2
+    assert "fitted on as --good" in capsys.readouterr().err

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from conftest import INSTANT, OFFLINE
+from conftest import INSTANT, OFFLINE, key_mask
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import instantiate
 from detectron2.data.datasets import register_coco_instances
-from detectron2.modeling import build_model
+from detectron2.modeling import build_backbone, build_model
+from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference_single_image
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
 from safetensors.torch import save_file
@@ -16,11 +17,13 @@ from safetensors.torch import save_file
 from occlusion_anomaly import InputError
 from occlusion_anomaly.config import DEFAULT_CONFIG, config_file, dump_config, load_config
 from occlusion_anomaly.data import RotatePasteMapper, dataset_records
-from occlusion_anomaly.data.targets import build_targets
+from occlusion_anomaly.data.targets import Layer, build_targets
 from occlusion_anomaly.engine.lazy_config import load_lazy_config
 from occlusion_anomaly.modeling import UprightHead
+from occlusion_anomaly.modeling.weights import timm_weights
 from occlusion_anomaly.postprocessing.config import DEFAULTS
 from occlusion_anomaly.postprocessing.detections import Detection, mask_nms
+from occlusion_anomaly.structures.poses import Pose
 from occlusion_anomaly.structures.regions import Region
 
 PARTS = ["OCCLUSION_ANOMALY.PARTS.LENGTHS", [80], "OCCLUSION_ANOMALY.PARTS.WIDTHS", [20]]
@@ -170,13 +173,18 @@ def test_crossing_parts_both_stay_and_duplicates_go():
     assert [each.score for each in mask_nms(found, DEFAULTS)] == [0.9, 0.8]
 
 
-@pytest.mark.parametrize("kind", ["oriented", "oriented, with false proposals", "unclassified", "upright on stock"])
+@pytest.mark.parametrize(
+    "kind", ["oriented", "oriented, with false proposals", "unclassified", "branch", "upright on stock"]
+)
 @pytest.mark.parametrize("empty", [False, True])
 def test_every_weight_gets_a_gradient(instant_cfg, kind, empty):
     sample = RotatePasteMapper(instant_cfg)(dataset_records(instant_cfg.DATASETS.TRAIN)[0])
     cfg = instant_cfg
     if kind.startswith("oriented"):
         cfg = load_config(config_file(DEFAULT_CONFIG), [*OFFLINE, *PARTS])
+        sample["instances"].gt_classes[:] = 0
+    elif kind == "branch":
+        cfg.merge_from_list([*PARTS, "OCCLUSION_ANOMALY.HEAD.BRANCH", True])
         sample["instances"].gt_classes[:] = 0
     elif kind == "upright on stock":
         cfg.MODEL.ROI_HEADS.NAME, cfg.OCCLUSION_ANOMALY.HEAD.NAME = "StandardROIHeads", "UprightHead"
@@ -253,3 +261,57 @@ def test_a_post_processing_key_out_of_range_is_refused(instant_cfg):
     instant_cfg.OCCLUSION_ANOMALY.POSTPROCESSING.MAX_CLAIMED = 55.0
     with pytest.raises(InputError, match="max_claimed"):
         build_model(instant_cfg)
+
+
+@pytest.fixture
+def branch(instant_cfg):
+    instant_cfg.merge_from_list([*PARTS, "OCCLUSION_ANOMALY.HEAD.BRANCH", True])
+    return build_model(instant_cfg).anomaly_head.branch.eval().requires_grad_(False)
+
+
+def test_two_parts_in_one_box_get_a_pose_each(branch):
+    layers = [Layer(Region(0, 0, key_mask(angle)), Pose(80, 80, angle, 80), 0) for angle in (45, 135)]
+    maps = branch.votes._targets(build_targets((160, 160), [], layers), 40, 40)
+    maps[0] = maps[0].logit(1e-3)
+    found = branch.votes.poses(maps.numpy(), (40, 40, 120, 120), 0, 3)
+    assert found[np.argsort(found[:, 2])] == pytest.approx(np.array([[80, 80, 45, 80], [80, 80, 135, 80]]), abs=0.1)
+
+
+def test_the_rotated_roi_of_the_features_lies_on_that_of_the_pixels(branch):
+    pose, branch.lateral = np.array([[150.0, 140, 35, 160]]), torch.nn.Identity()
+    y, x = np.mgrid[2:320:4, 2:320:4]
+    pooled = branch._pooled(torch.tensor(np.array([[x, y]]), dtype=torch.float32), [pose])
+    corner = branch.cropper.matrices(pose)[0] @ (4, 4, 1)
+    assert pooled[0, :, 0, 0].tolist() == pytest.approx(corner[:2], abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["mask_rcnn_R_101_FPN.yaml", "mask_rcnn_R_50_FPN_upright.yaml"])
+def test_the_rcnn_configs_keep_boxes_that_overlap_by_95_percent_and_more_than_100(name):
+    cfg = load_config(config_file(name))
+    boxes = torch.tensor([[200.0 * i, 0, 200 * i + width, 100] for i in range(150) for width in (100, 95)])
+    limits = cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST, cfg.TEST.DETECTIONS_PER_IMAGE
+    scores = torch.tensor([[0.9, 0.1]] * 300)
+    assert len(fast_rcnn_inference_single_image(boxes, scores, (100, 30_000), 0.5, *limits)[0]) == 300
+
+
+def test_a_list_of_detections_that_is_cut_off_is_an_error(instant_cfg):
+    instant_cfg.TEST.DETECTIONS_PER_IMAGE = 2
+    model = build_model(instant_cfg).eval()
+    model.roi_heads.box_predictor.cls_score.bias.data[0] = 30
+    with pytest.raises(InputError, match="DETECTIONS_PER_IMAGE"):
+        model([{"image": torch.randint(256, (3, 64, 64), dtype=torch.uint8)}])
+
+
+def test_a_deepened_resnet_computes_what_the_shallow_one_does_and_its_new_blocks_can_learn(tmp_path):
+    reference = torchvision.models.resnet50().eval()
+    save_file(reference.state_dict(), tmp_path / "model.safetensors")
+    resnet = build_backbone(load_config(config_file("paper/mask_rcnn.yaml"))).bottom_up
+    resnet.load_state_dict(timm_weights(f"timm://{tmp_path}@101"), strict=False)
+    pixels = torch.randn(1, 3, 64, 64)
+    expected, actual = (
+        torch.nn.Sequential(*list(reference.children())[:7])(pixels),
+        resnet(pixels.repeat_interleave(2, 2).repeat_interleave(2, 3))["res4"],
+    )
+    assert torch.allclose(actual, expected, atol=1e-2, rtol=1e-3)
+    actual.sum().backward()
+    assert resnet.res4[22].conv3.weight.grad.any()

@@ -1,6 +1,7 @@
-"""The paper's experiments: train each model for the same time on scenes from the same photos, and tabulate."""
+"""The paper's experiments: train each model for the same CPU time on scenes from the same photos, and tabulate."""
 
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from detectron2.config import CfgNode
 from detectron2.evaluation import inference_on_dataset
-from detectron2.modeling import build_backbone
 from tabulate import tabulate
 from tqdm import tqdm
 
@@ -22,9 +21,10 @@ from occlusion_anomaly.engine.timed_trainer import Budget, TimedTrainer
 from occlusion_anomaly.evaluation import AnomalyEvaluator
 from occlusion_anomaly.evaluation.metrics import Metrics, all_metrics, format_metric
 from occlusion_anomaly.io.files import read_json, write_json
-from occlusion_anomaly.modeling.weights import save_backbone, timm_weights
 
-SPLITS = ("singles", "piles")
+SPLITS = ("pairs", "singles")
+COLUMNS = {"found": "Found", "best_box_iou": "Box IoU", "confidence": "Confidence"}
+COLUMNS |= {"precision": "Precision", "recall": "Recall", "auroc": "AUROC"}
 NO_ROTATION = ("OCCLUSION_ANOMALY.ROTATION.ENABLED", False)
 HALF_VISIBLE = ("OCCLUSION_ANOMALY.VERDICT.MIN_VISIBLE", 0.5)  # the share from which a labelled part counts
 NO_PASTE = ("OCCLUSION_ANOMALY.PASTE.ENABLED", False)
@@ -54,12 +54,17 @@ ROWS = (
 )
 
 
-def _deepened(cfg: CfgNode, path: Path) -> str:
-    """Weights for ResNet-101 from ResNet-50's: the 17 blocks that it lacks start as the identity."""
-    weights = timm_weights(cfg.MODEL.WEIGHTS)
-    for key, value in build_backbone(cfg).bottom_up.state_dict().items():
-        weights.setdefault(key, torch.zeros_like(value) if key.endswith("conv3.norm.weight") else value)
-    return save_backbone(weights, path)
+class CpuBudget(Budget):
+    """Counts this process's CPU time, so that other work on the machine costs no row its share."""
+
+    _clock: float | None = None
+
+    def record(self, step: int, seconds: float) -> None:
+        before, self._clock = self._clock, time.process_time()
+        super().record(step, seconds if before is None else self._clock - before)
+
+    def progress(self, step: int) -> float:
+        return self.spent / self.seconds
 
 
 def run_row(row: Row, data: Path, out: Path, minutes: float, seed: int, overrides: Sequence[Any] = ()) -> Metrics:
@@ -69,12 +74,8 @@ def run_row(row: Row, data: Path, out: Path, minutes: float, seed: int, override
     torch.manual_seed(seed)
     _, library = prepare(data / "good", cfg)
     start = cfg.MODEL.WEIGHTS.removeprefix("timm://") or "random"
-    deepened = out / f"{row.key}.pth"
-    if cfg.MODEL.RESNETS.DEPTH == 101 and start.startswith("resnet50"):
-        cfg.MODEL.WEIGHTS, start = _deepened(cfg, deepened), f"{start}, deepened"
-    trainer = TimedTrainer(cfg, SceneMapper(cfg, library), Budget(minutes * 60))
+    trainer = TimedTrainer(cfg, SceneMapper(cfg, library.split()[0]), CpuBudget(minutes * 60))
     trainer.load_starting_weights()
-    deepened.unlink(missing_ok=True)
     steps = sum(1 for _ in tqdm(trainer.take_steps(), "Training", unit="step"))
     result: Metrics = {"starting_weights": start, "images": steps * cfg.SOLVER.IMS_PER_BATCH}
     for split in SPLITS:
@@ -107,34 +108,11 @@ def reproduce(
 
 
 def format_tables(results: dict[Row, Metrics]) -> str:
-    def table(title: str, headers: Sequence[str], cells: Sequence[Sequence[Any]]) -> str:
-        rows = [[row.model, row.training, *each] for row, each in zip(results, cells, strict=True)]
-        return f"### {title}\n\n{tabulate(rows, ['Model', 'Training', *headers], 'github', disable_numparse=True)}\n"
-
-    def metrics(title: str, names: dict[str, str]) -> str:
-        headers = [f"{name}, {split}" for split in SPLITS for name in names.values()]
-        cells = [[format_metric(each[split][key]) for split in SPLITS for key in names] for each in results.values()]
-        return table(title, headers, cells)
-
-    def counts(metrics: Metrics) -> list[int]:
-        good, bad, spurious = metrics["confusion"].values()
-        lost = bad["good"] + bad["hidden"] + bad["unsure"] + bad["missed"]
-        return [
-            bad["defective"],
-            lost,
-            good["defective"],
-            good["good"],
-            good["hidden"] + good["unsure"] + good["missed"],
-            spurious["defective"],
+    def table(split: str) -> str:
+        rows = [
+            [row.model, row.training, each["images"], *(format_metric(each[split][key]) for key in COLUMNS)]
+            for row, each in results.items()
         ]
+        return tabulate(rows, ["Model", "Training", "Scenes", *COLUMNS.values()], "github", disable_numparse=True)
 
-    cells = ["TP", "FN", "FP", "TN", "Good, missed or hidden", "Spurious rejects"]
-    budgets = [[each["starting_weights"], each["images"]] for each in results.values()]
-    return "\n".join(
-        [
-            table("Training", ["Starting weights", "Scenes seen"], budgets),
-            metrics("Box IoU and recognition", {"best_box_iou": "IoU", "found": "Found", "confidence": "Confidence"}),
-            *(table(f"Confusion matrix, {s}", cells, [counts(each[s]) for each in results.values()]) for s in SPLITS),
-            metrics("Precision and recall", {"precision": "Precision", "recall": "Recall", "auroc": "AUROC"}),
-        ]
-    )
+    return "\n".join(f"### {split}\n\n{table(split)}\n" for split in SPLITS)

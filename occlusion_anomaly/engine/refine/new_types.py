@@ -19,8 +19,7 @@ from ...data.library import PartLibrary, build_library
 from ...errors import FileError, naming
 from ...inference.inspector import Inspector
 from ...inference.quality.conditions import with_further_classes
-from ...io.labels.dataset import Dataset
-from ...io.labels.names import same_name
+from ...io.labels.dataset import Dataset, singular
 from ...io.manifest import Manifest
 from ...postprocessing.config import HEAD_SCORE, MeanOutline
 from ..fit.limits import good_records, with_good_looks
@@ -38,7 +37,7 @@ def new_type_names(dataset: Dataset, photos: Sequence[CorrectedPhoto], known: Se
         labels = [each for photo in photos for each in photo.outcome.labels if each.category_id == index]
         accepted = [each.verdict not in ("defective", "missed") for each in labels if not each.defective]
         accepted += [False for each in refused if each["category_id"] == index and not each.get("defective")]
-        if 2 * sum(accepted) < len(accepted) and not any(same_name(name, each) for each in known):
+        if 2 * sum(accepted) < len(accepted) and singular(name) not in map(singular, known):
             names.append(name)
     return names
 

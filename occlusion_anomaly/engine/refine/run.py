@@ -17,6 +17,7 @@ from ...data.datasets.records import read_record_image
 from ...data.extraction.harvest import MAX_CUTOUTS, Harvester
 from ...data.library import PartLibrary
 from ...data.saved_library import read_library, save_library
+from ...deploy.export import check_precision
 from ...deploy.requirements import check_packages
 from ...errors import FileError
 from ...inference.calibration import good_parts_in, keep_piles, list_piles, with_all_scores, with_present_rule
@@ -55,6 +56,7 @@ def refine(
     seed: int = 0,
     overwrite: bool = False,
     segmenter: str | PathLike[str] | None = None,
+    precision: str = "auto",
     device: str | None = None,
     progress: bool = True,
 ) -> Path:
@@ -71,7 +73,7 @@ def refine(
     old = Inspector(model, device)
     cfg = _config(old, target, seed, segmenter, device)
     layout.check_target(target, overwrite)
-    precision = "float" if old.manifest.graphs and old.manifest.graphs.precision == "float" else "auto"
+    check_precision(precision)
     check_packages(precision)
     with seeded(seed):
         library, fitted_on = _library(old, good, cfg, progress)

@@ -13,13 +13,15 @@ from ...postprocessing.predictor import Predictor
 from ...postprocessing.surface import finest_zoom
 from ...structures.parts import Part
 from .limits import WHITE, check_image, check_parts
-from .measures import FrameMeasures, belt_pitch, measure
+from .measures import SURE, FrameMeasures, belt_pitch, measure
 
 LIGHT_RANGE = (0.5, 1.6)  # that is corrected
 MAX_TINT = 1.6  # the most that one channel of the light may have changed against another
 MAX_BELT_CHANGE = 1.35
 MAX_ZOOM = 1.17  # that is corrected
 MIN_ZOOM = 1.025  # from which the belt is asked whether the camera has moved
+MAX_PLAIN_ZOOM, MIN_PLAIN_CHANGE = 1.15, 0.04  # on a plain belt: what is corrected, and from which logarithm
+MIN_WITNESSES = 3  # the parts that it takes there
 LARGER = 0.7  # the quantile of the parts' sizes that stands for all
 OVERFLOWING = 1.25  # a size that the crop does not hold
 CALIBRATE = "if the change is to stay, run `calibrate`"
@@ -127,13 +129,18 @@ class Frame:
                 raise InputError(f"against the belt, the parts are {seen} as in the model's photos; {CALIBRATE}")
 
     def _correct_scale(self, conditions: Conditions) -> None:
-        """Parts of a wrong size look as a moved camera does. Only the belt's own pattern tells the two apart."""
+        """Parts of a wrong size look as a moved camera does. Only the belt's own pattern tells the two apart.
+
+        A plain belt cannot, so there the parts are followed, but less far.
+        """
         change = size_change(self._measures, conditions.part_sizes) or 0.0
         # A part that is far too large overflows its crop, so that it measures right and is rejected.
         failing = sum(part.verdict == "defective" for part in self._parts) > _passing(self._parts)
         if conditions.belt_pitch and (failing or abs(change) > np.log(MIN_ZOOM)):
             self._follow_belt(conditions.belt_pitch, change)
-            change = size_change(self._measures, conditions.part_sizes) or 0.0
+        elif not conditions.belt_pitch and abs(change) > MIN_PLAIN_CHANGE:
+            self._follow_parts(conditions, change)
+        change = size_change(self._measures, conditions.part_sizes) or 0.0
         self._note(part_size=np.exp(change), zoom=self._zoom / conditions.zoom)
         is_off, size = abs(change) > conditions.size_tolerance, float(np.exp(change))
         if _passing(self._parts):
@@ -159,6 +166,20 @@ class Frame:
             raise InputError(f"belt and parts look {zoom:.2f} times their size in the model's photos; {CALIBRATE}")
         self._zoom *= zoom
         self._predict()
+
+    def _follow_parts(self, conditions: Conditions, change: float) -> None:
+        """If there are several. A size that good parts may have is corrected only if they then score better."""
+        if sum(part.score >= SURE for part in self._parts) < MIN_WITNESSES:
+            return
+        before, zoom, is_off = dict(vars(self)), self._zoom, abs(change) > conditions.size_tolerance
+        for _ in range(2):  # the head draws a mask towards the size that it knows, so one step falls short
+            self._zoom *= float(np.exp(change))
+            self._predict()
+            if abs(change := size_change(self._measures, conditions.part_sizes) or 0.0) < np.log(MIN_ZOOM):
+                break
+        is_mild = abs(np.log(self._zoom / zoom)) <= np.log(MAX_PLAIN_ZOOM)
+        if not (is_mild and (is_off or _typical_score(self._parts) < _typical_score(before["_parts"]))):
+            vars(self).update(before)
 
     def _parts_at(self, zoom: float) -> list[Part]:
         return self.predictor(self._corrected, self._scale / zoom, self.region)

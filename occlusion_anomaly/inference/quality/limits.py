@@ -15,6 +15,7 @@ from ...structures.parts import Part
 from ...structures.resizing import resize
 
 BLACK, WHITE = 4, 252
+MILD_GAIN = 1.3  # a belt that so little more light turns white may be blown out
 MIN_CONTRAST = 14  # grey levels within a window; below it there is no edge to be sharp
 MIN_SIDE, MIN_PIXELS = 16, 1600  # at the network's scale
 SIZES = {1 / 3: "a third of", 1 / 2: "half", 2: "twice", 3: "three times"}
@@ -72,7 +73,7 @@ def check_image(image: np.ndarray, quality: ImageQuality, scale: float) -> None:
         raise InputError(
             f"the frame is far darker than the model's photos {levels}; check light, lens cap and bit depth"
         )
-    blown_out = 1 - shares[WHITE - 1] > quality.blown_out + 0.4 and background < WHITE - 20
+    blown_out = 1 - shares[WHITE - 1] > quality.blown_out + 0.4 and background * MILD_GAIN < WHITE
     if grey.min() >= WHITE or blown_out or darkest > background * ratio + 20 or middle > light * ratio:
         raise InputError(
             f"the frame is blown out, or far brighter than the model's photos {levels}; check the exposure"

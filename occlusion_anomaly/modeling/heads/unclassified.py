@@ -19,7 +19,7 @@ from ...errors import InputError
 from ...postprocessing.bend import with_bend_score
 from ...postprocessing.config import HEAD_SCORE, PostprocessingConfig
 from ...postprocessing.coverage import with_gaps_rejected
-from ...postprocessing.detections import Detection, mask_nms, without_overlaps
+from ...postprocessing.detections import Detection, mask_nms, with_fuller_mask, without_overlaps
 from ...postprocessing.fragments import join_fragments
 from ...structures.regions import Region, distance_to, union
 from .acceptance import AcceptanceBranch
@@ -162,7 +162,8 @@ class UnclassifiedHead(AnomalyHead):
         parts = [self._by_class(with_bend_score(each, config, size)) for each in parts]
         parts = join_fragments(parts, self.branch.decoder, zoom, config)
         found = parts + _unclassified(objects, parts, size, zoom * self.branch.votes.stride / 2, config)
-        return without_overlaps(with_gaps_rejected(found, self.branch.decoder.areas, size, config, None), size)
+        found = with_gaps_rejected(found, self.branch.decoder.areas, size, config, None)
+        return without_overlaps([with_fuller_mask(each, size, config) for each in found], size)
 
     def _by_class(self, part: Detection) -> Detection:
         is_good = not self.good_classes or part.category_id in self.good_classes

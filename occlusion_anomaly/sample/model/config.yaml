@@ -30,6 +30,7 @@ OCCLUSION_ANOMALY:
     - 1
     - 1
     - 1
+    BRANCH: false
     CROP_SIZE:
     - 304
     - 80
@@ -83,6 +84,7 @@ OCCLUSION_ANOMALY:
   SOLVER:
     FROZEN_NORM_SHARE: 0.2
     OPTIMIZER: Muon
+    RESNET_LR_FACTOR: 1.0
   YOLO:
     VERSION: 3
     WIDTH: 1.0
