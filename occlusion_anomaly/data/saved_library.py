@@ -13,10 +13,13 @@ import numpy as np
 from ..errors import FileError
 from ..io.files import read_bytes, write_bytes
 from ..structures.regions import Region
+from .datasets.records import evenly
 from .extraction.alignment import Shape
 from .extraction.cutouts import Cutout
 from .library import PartLibrary, Specimen
 from .synthesis.variation import Variation
+
+MAX_BACKGROUNDS = 16
 
 
 class _Index(msgspec.Struct):
@@ -29,7 +32,8 @@ class _Index(msgspec.Struct):
 
 
 def _encoded(suffix: str, images: Sequence[np.ndarray], name: str) -> dict[str, np.ndarray]:
-    return {f"{name}{index}": cv2.imencode(suffix, image)[1] for index, image in enumerate(images)}
+    options = (cv2.IMWRITE_PNG_COMPRESSION, 9) if suffix == ".png" else (cv2.IMWRITE_JPEG_QUALITY, 90)
+    return {f"{name}{index}": cv2.imencode(suffix, image, options)[1] for index, image in enumerate(images)}
 
 
 def save_library(path: Path, library: PartLibrary) -> None:
@@ -39,9 +43,10 @@ def save_library(path: Path, library: PartLibrary) -> None:
         (name, each.region.x, each.region.y, each.length, each.category_id, each.photo_angle, each.defective)
         for name, each in zip(names, cutouts, strict=True)
     ]
-    index = _Index(library.scale, library.shapes, library.variations, len(library.backgrounds), rows)
+    backgrounds = evenly(library.backgrounds, MAX_BACKGROUNDS)
+    index = _Index(library.scale, library.shapes, library.variations, len(backgrounds), rows)
     arrays = _encoded(".png", [each.region.pixels for each in cutouts], "cutout")
-    arrays |= _encoded(".jpg", library.backgrounds, "background")
+    arrays |= _encoded(".jpg", backgrounds, "background")
     arrays["index"] = np.frombuffer(msgspec.json.encode(index, enc_hook=lambda number: number.item()), np.uint8)
     buffer = BytesIO()
     np.savez(buffer, **arrays)  # type: ignore[arg-type]

@@ -104,12 +104,13 @@ def with_all_scores(manifest: Manifest) -> Manifest:
     return manifest.with_rule(weights=dict.fromkeys(possible, 0.0) | config.rule.weights)
 
 
-def with_weights(manifest: Manifest, good: Table) -> Manifest:
+def with_weights(manifest: Manifest, good: Table, in_doubt: bool = False) -> Manifest:
     """Weigh the named scores, on the `score_table` of ``good`` parts and on the model's synthetic defects."""
     head = manifest.with_rule(weights={HEAD_SCORE: 1.0}).postprocessing.rule
     defective = {name: np.array(values) for name, values in manifest.calibration.synthetic_defects.items()}
     tables = [{**table, HEAD_SCORE: total_scores(table, head)} for table in (good, defective)]
-    weights, offsets = weigh_scores(*({k: v for k, v in table.items() if k != VISIBLE} for table in tables))
+    of_good, of_defective = ({k: v for k, v in table.items() if k != VISIBLE} for table in tables)
+    weights, offsets = weigh_scores(of_good, of_defective, in_doubt)
     return manifest.with_rule(weights=weights, offsets=offsets)
 
 

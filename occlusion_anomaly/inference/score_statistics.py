@@ -11,8 +11,8 @@ from ..postprocessing.config import HEAD_SCORE
 MAX_OCCLUSION_CORRECTION = 2.0
 MIN_ABOVE = 3  # scores above the one that becomes a limit, so that no single odd one decides it
 OUTLIER = 4.0  # robust standard deviations above the median
-OFFSET, GAIN = 0.5, 1.5  # in standard deviations: from where a further score counts, and how much beside the head's
-MIN_GAIN = 0.02  # in recall; less may be chance
+OFFSET, GAIN = 1.5, 2.0  # in standard deviations: from where a further score counts, and how much beside the head's
+MIN_GAIN, MAX_LOSS = 0.02, 0.02  # in recall; less may be chance
 MIN_SPREAD = 0.02
 RATES = np.linspace(0.01, 0.1, 10)  # the false-reject rates over which weights are compared
 
@@ -61,12 +61,12 @@ def _median_and_spread(scores: np.ndarray) -> tuple[float, float]:
 
 
 def weigh_scores(
-    good: Mapping[str, np.ndarray], defective: Mapping[str, np.ndarray]
+    good: Mapping[str, np.ndarray], defective: Mapping[str, np.ndarray], in_doubt: bool = False
 ) -> tuple[dict[str, float], dict[str, float]]:
     """A `VerdictRule`'s weights and offsets, from the named scores of good and of defective parts.
 
-    A score is added to the head's only if more defects are then caught at the same false-reject rates. One that is
-    noise for this part, as the bend is where parts tilt, is left out.
+    A score is added to the head's if more defects are then caught at the same false-reject rates, and ``in_doubt``
+    unless fewer are. One that is noise for this part, as the surface is where parts glint, is left out.
     """
 
     def recall(totals: Sequence[np.ndarray]) -> float:
@@ -79,6 +79,6 @@ def weigh_scores(
         median, spread = _median_and_spread(good[name])
         offset, weight = median + OFFSET * spread, GAIN * _median_and_spread(good[HEAD_SCORE])[1] / spread
         more = [t + weight * np.maximum(s[name] - offset, 0) for t, s in zip(totals, (good, defective), strict=True)]
-        if recall(more) > recall(totals) + MIN_GAIN:
+        if recall(more) > recall(totals) + (-MAX_LOSS if in_doubt else MIN_GAIN):
             weights[name], offsets[name], totals = round(weight, 4), round(offset, 4), more
     return weights, offsets

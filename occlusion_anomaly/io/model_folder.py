@@ -17,10 +17,11 @@ from .migrations import FORMAT_VERSION, MIGRATIONS
 MANIFEST, CONFIG = "model.json", "config.yaml"
 PROPOSAL_GRAPH, HEAD_GRAPH = "finder.onnx", "head.onnx"
 CONTACT_SHEET, SCENES, REFERENCES, FIT_PAGE = "cutouts.jpg", "scenes.jpg", "references.jpg", "fit.html"
-LIBRARY, PILES, CORRECTIONS = "library.npz", "calibration_piles", "corrections"  # what `refine` goes on from
+#: What `refine` goes on from.
+LIBRARY, HELD_OUT_LIBRARY, PILES, LABELLED = "library.npz", "held_out.npz", "calibration_piles", "labelled_photos"
 LAST_CHECKPOINT = "last_checkpoint"  # of Detectron2
 FILES = {MANIFEST, CONFIG, WEIGHTS, PROPOSAL_GRAPH, HEAD_GRAPH, CONTACT_SHEET, SCENES, REFERENCES, FIT_PAGE}
-FILES |= {LIBRARY, PILES, CORRECTIONS, "weights.safetensors"}
+FILES |= {LIBRARY, HELD_OUT_LIBRARY, PILES, LABELLED, "weights.safetensors"}
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -47,7 +47,7 @@ def test_a_verdict_that_is_corrected_in_the_report_is_right_after_refine(page, t
     assert [part.verdict for part in inspector(tmp_path / "tinted.png").parts] == ["defective"]
     assert [part.verdict for part in inspector(SAMPLE / "good/007.jpg").parts] == ["good"]
     assert "after:  0 of 1 defective parts not rejected" in caplog.text
-    (kept,) = load_labels(new / "corrections/labels.json").records
+    kept, *_ = load_labels(new / "labelled_photos/labels.json").records
     assert [label["defective"] for label in kept["annotations"]] == [True]
 
 

@@ -146,12 +146,13 @@ def test_eval_only_takes_a_fitted_folder_with_its_threshold(tmp_path):
     assert (metrics["recall"], metrics["good_passed"], list(metrics["by_class"])) == (1, 0, ["forks"])
 
 
-def test_the_commands_take_an_output_dir(trained, coco_file, good_keys, tmp_path):
+def test_the_commands_take_an_output_dir(trained, coco_file, good_keys, tmp_path, monkeypatch):
     folder = shutil.copytree(trained[0], tmp_path / "run")
     assert cli("evaluate", folder, coco_file, "--out", tmp_path / "out") == 0
     cfg = load_config(folder / "config.yaml", ["MODEL.WEIGHTS", str(folder / "model_final.pth")])
     expected = DefaultPredictor(cfg)(cv2.imread(str(coco_file.parent / "0.png")))["parts"]
     actual = results_in(tmp_path / "out")["images"][0]["parts"]
     assert [part["category"] for part in actual] == [part.category for part in expected] != []
+    monkeypatch.setattr("occlusion_anomaly.inference.quality.conditions.SURE", 0)  # six steps make it sure of nothing
     threshold = calibrate(folder, good_keys)
     assert DefaultPredictor(cfg).model.calibrated.postprocessing.rule.threshold == threshold != 0

@@ -35,6 +35,7 @@ PARTS += [
     "MODEL.ROI_HEADS.NUM_CLASSES",
     1,
 ]
+BRANCH = [*PARTS, "OCCLUSION_ANOMALY.HEAD.BRANCH", True, "OCCLUSION_ANOMALY.CLASS_NAMES", ["key"]]
 IMAGE = {"image": torch.zeros(3, 64, 64, dtype=torch.uint8)}
 
 
@@ -184,7 +185,7 @@ def test_every_weight_gets_a_gradient(instant_cfg, kind, empty):
         cfg = load_config(config_file(DEFAULT_CONFIG), [*OFFLINE, *PARTS])
         sample["instances"].gt_classes[:] = 0
     elif kind == "branch":
-        cfg.merge_from_list([*PARTS, "OCCLUSION_ANOMALY.HEAD.BRANCH", True])
+        cfg.merge_from_list(BRANCH)
         sample["instances"].gt_classes[:] = 0
     elif kind == "upright on stock":
         cfg.MODEL.ROI_HEADS.NAME, cfg.OCCLUSION_ANOMALY.HEAD.NAME = "StandardROIHeads", "UprightHead"
@@ -265,7 +266,7 @@ def test_a_post_processing_key_out_of_range_is_refused(instant_cfg):
 
 @pytest.fixture
 def branch(instant_cfg):
-    instant_cfg.merge_from_list([*PARTS, "OCCLUSION_ANOMALY.HEAD.BRANCH", True])
+    instant_cfg.merge_from_list(BRANCH)
     return build_model(instant_cfg).anomaly_head.branch.eval().requires_grad_(False)
 
 

@@ -141,7 +141,7 @@ def test_a_large_body_a_form_and_a_full_queue_are_refused_at_once(server):
     head = b"POST /inspect HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
     assert b" 413 " in server.raw(head % 10**9)
     assert server.post({}, files={"image": b"x"}).status_code == 415
-    stalled = [socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2]))) for _ in range(8)]
+    stalled = [socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2]))) for _ in range(12)]
     for each in stalled:
         each.sendall(head % 100)
     until(lambda: server.post().status_code == 429)

@@ -10,7 +10,6 @@ import pytest
 from conftest import MODEL, PILES, cli, results_in
 
 from occlusion_anomaly.io.images import encode_jpeg
-from occlusion_anomaly.structures.morphology import eroded, pieces
 from occlusion_anomaly.structures.regions import Region
 from occlusion_anomaly.visualization.overlay import draw_regions
 from occlusion_anomaly.visualization.pictures import contact_sheet
@@ -92,7 +91,7 @@ def test_evaluate_lists_every_mistake(demo):
     assert kinds["false reject"] == confusion["good"]["defective"]
 
 
-def test_labels_hide_neither_small_parts_nor_each_other():
+def test_labels_hide_neither_small_parts_nor_each_other(monkeypatch):
     def drawn(side, step):
         regions = [Region(20 + step * (i % 8), 20 + step * (i // 8), np.ones((side, side), bool)) for i in range(64)]
         image = np.zeros((400, 400, 3), np.uint8)
@@ -102,8 +101,10 @@ def test_labels_hide_neither_small_parts_nor_each_other():
 
     picture, grains = drawn(16, 30)
     assert not any(picture[each.y + 3 : each.y + 13, each.x + 3 : each.x + 13].any() for each in grains)
-    picture, _ = drawn(120, 0)  # all in one place, which has room for a few labels
-    assert 1 <= len(pieces(eroded(picture.any(2), 6))) <= 8
+    places = []
+    monkeypatch.setattr(cv2, "putText", lambda _, text, place, *others: places.append(place))
+    drawn(120, 0)  # all in one place, which has room for a few labels
+    assert 1 <= len(places) == len(set(places)) <= 14
 
 
 def test_a_contact_sheet_of_very_large_cut_outs_can_be_saved():

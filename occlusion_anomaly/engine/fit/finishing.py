@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from msgspec import structs
 
 from ... import __version__
-from ...data.datasets.records import annotation_region, evenly, read_record_image
+from ...data.datasets.records import Record, annotation_region, evenly, read_record_image, whole_parts
 from ...data.extraction.outlines import surroundings
 from ...data.library import PartLibrary
 from ...data.saved_library import save_library
@@ -22,6 +22,7 @@ from ...inference.torch_backend import save_network
 from ...io import model_folder as layout
 from ...io.files import write_bytes
 from ...io.images import encode_jpeg, write_image
+from ...io.labels.coco_export import keep_labelled
 from ...io.labels.dataset import Dataset
 from ...io.manifest import WEIGHTS, Calibration, Manifest
 from ...io.model_folder import CONTACT_SHEET, REFERENCES
@@ -32,11 +33,12 @@ from ...visualization.pictures import contact_sheet, outlined
 from ..drawn_labels import draw_labels
 from ..timed_trainer import TimedTrainer
 from ..trainer import Trainer
+from .limits import good_records
 from .preparation import TrainingData
 
 logger = logging.getLogger(__name__)
 
-CHECK_SCENES = 20
+CHECK_SCENES, MAX_GOOD_PHOTOS = 20, 8
 MAX_ON_SHEET, MAX_LEFT_OUT = 400, 60
 
 
@@ -48,6 +50,7 @@ def save_model(
         save_network(folder, trainer.cfg, trainer.model)
     write_pictures(folder, data.library, trainer.cfg.OCCLUSION_ANOMALY.HEAD.CROP_SIZE)
     save_library(folder / layout.LIBRARY, data.library)
+    keep_labelled(folder / layout.LABELLED, good_photos(data.dataset, data.held_out), data.dataset.categories)
     manifest = Manifest(
         categories=data.dataset.categories,
         postprocessing=postprocessing_from_config(trainer.cfg),
@@ -58,6 +61,16 @@ def save_model(
         trained_piles=data.pile_digests,
     )
     return manifest if data.region is None else manifest.with_region(data.region)
+
+
+def good_photos(dataset: Dataset, held_out: PartLibrary) -> list[Record]:
+    """A few, with their whole good parts. Given real bad parts alone, `refine` would learn that real ones are bad."""
+    unseen, records = {specimen.file_name for specimen in held_out.specimens}, good_records(dataset)
+    chosen = evenly([each for each in records if each["file_name"] not in unseen] or records, MAX_GOOD_PHOTOS)
+    return [
+        each | {"annotations": evenly([label for label, _ in whole_parts(each) if not label.get("defective")], 20)}
+        for each in chosen
+    ]
 
 
 def write_pictures(folder: Path, library: PartLibrary, crop_size: Sequence[int]) -> None:

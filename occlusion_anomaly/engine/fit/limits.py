@@ -14,6 +14,7 @@ from tqdm import tqdm
 from ...data.datasets.records import Record, evenly, read_record_image, whole_parts
 from ...data.extraction.cutouts import Cutout
 from ...data.library import PartLibrary, build_library
+from ...data.saved_library import save_library
 from ...data.scene_mapper import SceneMapper
 from ...data.synthesis.backgrounds import draw_background
 from ...data.synthesis.defects import add_defect, bow, spot
@@ -23,6 +24,7 @@ from ...errors import InputError
 from ...evaluation.matching import overlaps
 from ...inference.calibration import (
     VISIBLE,
+    Table,
     calibrate_on_piles,
     score_table,
     with_all_scores,
@@ -34,7 +36,7 @@ from ...inference.quality.conditions import with_conditions
 from ...inference.score_statistics import occlusion_correction
 from ...io.labels.dataset import Dataset
 from ...io.manifest import Manifest
-from ...io.model_folder import write_manifest
+from ...io.model_folder import HELD_OUT_LIBRARY, write_manifest
 from ...modeling.heads.losses import MIN_DEFECT_SHOWN
 from ...postprocessing.bend import mean_outline
 from ...postprocessing.config import HEAD_SCORE, SURFACE_SCORE, PostprocessingConfig
@@ -52,6 +54,7 @@ logger = logging.getLogger(__name__)
 MAX_PHOTOS, MAX_REFERENCES = 30, 60  # the latter per class
 MIN_SCENES, MAX_SCENES, MAX_SCENE_PARTS = 20, 200, 900
 DAMAGE_SHARE = 0.4
+MAX_BACKGROUNDS = 8
 MAX_DEFECTS = 300  # whose scores are saved
 
 Reference = tuple[np.ndarray, Detection]  #: a good part, with its photo in the model's channel order
@@ -63,8 +66,9 @@ def set_threshold(folder: Path, manifest: Manifest, trainer: Trainer, data: Trai
     records = good_records(data.dataset)
     photos = [read_record_image(record) for record in records]
     inspector.use(with_good_looks(inspector, records, photos, trainer.cfg))
-    zoom = finest_zoom(inspector.predictor.image_scale)
-    manifest = from_pasted_scenes(inspector, _held_out_at(zoom, trainer.cfg, data), trainer, progress)
+    held_out = finest_held_out(trainer.cfg, data.dataset, data.library)
+    save_library(folder / HELD_OUT_LIBRARY, held_out)
+    manifest, _ = from_pasted_scenes(inspector, held_out, trainer, progress)
     inspector.use(manifest)
     photos += map(data.read, evenly(data.piles, MAX_PHOTOS))
     quality = with_conditions(photos, inspector.predictor, manifest.image_quality, None)
@@ -130,8 +134,10 @@ def with_good_looks(
     return structs.replace(manifest.with_calibration(good_surfaces=scores), postprocessing=config)
 
 
-def from_pasted_scenes(inspector: Inspector, held_out: PartLibrary, trainer: Trainer, progress: bool) -> Manifest:
-    """The inspector's manifest with its whole rule set on scenes of ``held_out`` parts, which may be at any scale."""
+def from_pasted_scenes(
+    inspector: Inspector, held_out: PartLibrary, trainer: Trainer, progress: bool
+) -> tuple[Manifest, Table]:
+    """The inspector's manifest with its rule set on scenes of ``held_out`` parts, and the good ones' scores there."""
     inspector.use(with_all_scores(inspector.manifest))
     manifest, count = inspector.manifest, min(MAX_SCENES, max(MIN_SCENES, trainer.iter // 5))
     good, defective = map(score_table, _parts_in_scenes(inspector.predictor, trainer.cfg, held_out, count, progress))
@@ -144,17 +150,18 @@ def from_pasted_scenes(inspector: Inspector, held_out: PartLibrary, trainer: Tra
     saved = {name: values[:MAX_DEFECTS].round(3).tolist() for name, values in defective.items()}
     manifest = manifest.with_calibration(synthetic_defects=saved)
     manifest = manifest.with_rule(occlusion_correction=occlusion_correction(good[HEAD_SCORE], good[VISIBLE]))
-    return with_limits(with_weights(manifest, good), good)
+    # Pasting leaves marks that only the further scores see, so these scenes understate what those scores are worth.
+    return with_limits(with_weights(manifest, good, in_doubt=True), good), good
 
 
-def _held_out_at(zoom: float, cfg: CfgNode, data: TrainingData) -> PartLibrary:
-    """The held-out parts, with ``zoom`` times the network's pixels."""
-    if zoom == 1:
-        return data.held_out
-    cfg = cfg.clone()
-    cfg.defrost()
-    cfg.OCCLUSION_ANOMALY.PARTS.IMAGE_SCALE *= zoom
-    return build_library(data.dataset.records, data.dataset.categories, cfg).split()[1]
+def finest_held_out(cfg: CfgNode, dataset: Dataset, library: PartLibrary) -> PartLibrary:
+    """The library's held-out parts, at the resolution in which surfaces are examined."""
+    if (zoom := finest_zoom(library.scale)) != 1:
+        cfg = cfg.clone()
+        cfg.defrost()
+        cfg.OCCLUSION_ANOMALY.PARTS.IMAGE_SCALE *= zoom
+        library = build_library(dataset.records, dataset.categories, cfg)
+    return replace(library.split()[1], backgrounds=evenly(library.backgrounds, MAX_BACKGROUNDS))
 
 
 def _test_part(library: PartLibrary) -> Cutout:

@@ -55,12 +55,12 @@ class CorrectedPhoto:
         image = read_record_image(self.record | {"white_level": inspector.manifest.image_quality.white_level})
         return with_gain(inspector.shown(image), self.gain)
 
-    def training_labels(self) -> list[PseudoLabel]:
+    def training_labels(self, share: float) -> list[PseudoLabel]:
         """The model's poses and masks, with the corrected verdicts."""
         return [
             PseudoLabel(part.category_id, part.centre, part.angle, part.segmentation, label.defective, weight)
             for label, part in self.pairs
-            for weight in [MISTAKE_WEIGHT if label.defective != (part.verdict == "defective") else 1.0]
+            for weight in [share * MISTAKE_WEIGHT ** (label.defective != (part.verdict == "defective"))]
         ]
 
 

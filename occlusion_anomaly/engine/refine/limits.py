@@ -8,6 +8,7 @@ import numpy as np
 from ...inference.calibration import (
     MIN_PILE_PARTS,
     VISIBLE,
+    Table,
     score_table,
     total_scores,
     with_limits,
@@ -15,28 +16,44 @@ from ...inference.calibration import (
 )
 from ...inference.score_statistics import outlier_limit, upper_limit
 from ...io.manifest import Manifest
+from ...postprocessing.config import SURFACE_SCORE
 from ...structures.parts import Part
 
-MAX_UNSURE_RATE = 0.1  # of the good parts that show well enough to pass
+MIN_UNSEEN = 20
+MAX_RATE = 0.1  # no limit is lowered so far that more of the good parts lie above it
 
 
-def with_real_parts(manifest: Manifest, good: Sequence[Part], defective: Sequence[Part]) -> Manifest:
-    """``manifest`` has its rule from pasted scenes. ``good`` parts were not trained on. All have every score."""
-    if len(good) < MIN_PILE_PARTS:
-        return manifest
-    synthetic, real, table = manifest.calibration.synthetic_defects, score_table(defective), score_table(good)
+def with_real_parts(
+    manifest: Manifest, pasted: Table, unseen: Sequence[Part], trained: Sequence[Part], defective: Sequence[Part]
+) -> Manifest:
+    """``manifest`` has its rule from the ``pasted`` good parts. ``unseen`` and ``trained`` are real good ones.
+
+    The limits are those of the unseen parts, or of the pasted ones if these are few. Real defects can only lower them.
+    """
+    has_real = len(unseen) >= MIN_UNSEEN
+    synthetic, real = manifest.calibration.synthetic_defects, score_table(defective)
+    table = score_table(unseen) if has_real else pasted
     repeats = math.ceil(len(synthetic.get(VISIBLE, [0])) / max(1, len(defective)))  # so that both kinds weigh the same
     both = {name: synthetic.get(name, []) + np.tile(values, repeats).tolist() for name, values in real.items()}
-    weighed = with_weights(manifest.with_calibration(synthetic_defects=both or synthetic), table)
-    scores = total_scores(table, weighed.postprocessing.rule)
-    table = {name: values[scores <= outlier_limit(scores)] for name, values in table.items()}
-    weighed = weighed.with_calibration(synthetic_defects=synthetic)
-    manifest = with_limits(weighed, table, source="real piles", parts=len(table[VISIBLE]))
+    # Training has fitted the head alone, so the other scores of trained parts are as true as any.
+    photographed = score_table([*unseen, *trained]) if len(unseen) + len(trained) >= MIN_PILE_PARTS else pasted
+    weighed = with_weights(manifest.with_calibration(synthetic_defects=both or synthetic), photographed, not has_real)
+    manifest = weighed.with_calibration(synthetic_defects=synthetic)
+    if not has_real:  # pasting leaves marks on a surface, which would now weigh as much as real ones
+        table = {k: np.resize(photographed[k], len(v)) if k == SURFACE_SCORE else v for k, v in table.items()}
+    scores = total_scores(table, manifest.postprocessing.rule)
+    if has_real:
+        table = {name: values[scores <= outlier_limit(scores)] for name, values in table.items()}
+        manifest = manifest.with_calibration(source="real piles", parts=len(table[VISIBLE]))
+    manifest = with_limits(manifest, table)
     rule = manifest.postprocessing.rule
-    scores, bad = total_scores(table, rule), total_scores(real, rule)
-    threshold = _lowered(rule.threshold, bad, scores[scores <= rule.threshold].max(initial=-np.inf))
+    good, bad = total_scores(score_table([*unseen, *trained]), rule), total_scores(real, rule)
+    if len(good) < MIN_PILE_PARTS:
+        return manifest
+    floor = upper_limit(scores, MAX_RATE)
+    threshold = _lowered(rule.threshold, bad, good[good <= rule.threshold].max(initial=floor))
     could_pass = bad[real.get(VISIBLE, np.zeros(0)) >= rule.min_visible]
-    passing = _lowered(rule.threshold - rule.unsure_margin, could_pass, upper_limit(scores, MAX_UNSURE_RATE))
+    passing = _lowered(rule.threshold - rule.unsure_margin, could_pass, upper_limit(good, MAX_RATE))
     margin = max(threshold - passing, manifest.graphs.score_drop if manifest.graphs else 0.0)
     return manifest.with_rule(threshold=threshold, unsure_margin=margin)
 

@@ -13,14 +13,14 @@ from msgspec import structs
 from ...config import load_config
 from ...data.datasets.catalog import build_segmenter
 from ...data.datasets.load import load_dataset
-from ...data.datasets.records import read_record_image
+from ...data.datasets.records import Record, read_record_image
 from ...data.extraction.harvest import MAX_CUTOUTS, Harvester
 from ...data.library import PartLibrary
 from ...data.saved_library import read_library, save_library
 from ...deploy.export import check_precision
 from ...deploy.requirements import check_packages
 from ...errors import FileError
-from ...inference.calibration import good_parts_in, keep_piles, list_piles, with_all_scores, with_present_rule
+from ...inference.calibration import Table, good_parts_in, keep_piles, list_piles, with_all_scores, with_present_rule
 from ...inference.inspector import Inspector
 from ...inference.torch_backend import read_weights, save_network
 from ...io import model_folder as layout
@@ -30,8 +30,8 @@ from ...io.labels.load import load_labels
 from ...io.manifest import WEIGHTS, Manifest
 from ...modeling.devices import on_available_device
 from ...visualization.fit_page import describe_threshold
-from ..fit.finishing import export_graphs, write_pictures, write_record
-from ..fit.limits import from_pasted_scenes, good_records, open_inspector, with_good_looks
+from ..fit.finishing import export_graphs, good_photos, write_pictures, write_record
+from ..fit.limits import finest_held_out, from_pasted_scenes, good_records, open_inspector, with_good_looks
 from ..fit.preparation import prepare
 from ..fit.run import check_schedule, seeded, use_segmenter
 from ..timed_trainer import Budget
@@ -42,6 +42,7 @@ from .training import train_on
 
 logger = logging.getLogger(__name__)
 DEFAULT_MINUTES = 3.0
+MAX_KEPT_PHOTOS = 100
 TRAINING_SHARE = 0.6  # of the time, with what comes before it
 
 
@@ -87,10 +88,11 @@ def refine(
             library = with_new_types(library, added, path, cfg, conditions.zoom if conditions else 1)
         photos = _usable(photos, path, bool(new))
         trained, held = hold_out(photos)
-        earlier, (training, held_out) = _earlier_corrections(old, photos), library.split()
+        training, held_out = library.split()
+        earlier = _earlier(old, good_photos(fitted_on, held_out) if fitted_on else [], photos)
         seconds = max(TRAINING_SHARE * minutes * 60 - (time.monotonic() - start), minutes * 15)
         budget, weights = Budget(math.inf if steps else seconds, steps), read_weights(old.folder, old.manifest)
-        trainer = train_on(old, weights, cfg, training, trained + earlier, budget, progress)
+        trainer = train_on(old, weights, cfg, training, trained, earlier, budget, progress)
         with layout.new_model_folder(target, overwrite) as folder:
             save_network(folder, cfg, trainer.model)
             save_library(folder / layout.LIBRARY, library)
@@ -107,12 +109,15 @@ def refine(
                 records = good_records(fitted_on)
                 inspector.use(with_good_looks(inspector, records, list(map(read_record_image, records)), cfg))
             inspector.use(inspector.manifest.with_calibration(source="pasted scenes", parts=len(held_out.specimens)))
-            inspector.use(from_pasted_scenes(inspector, held_out, trainer, progress))
-            manifest = _with_real_limits(inspector, old.folder, trained, held, progress)
+            finest = _finest(old.folder, cfg, library, fitted_on, bool(new))
+            save_library(folder / layout.HELD_OUT_LIBRARY, finest)
+            manifest, pasted = from_pasted_scenes(inspector, finest, trainer, progress)
+            inspector.use(manifest)
+            manifest = _with_real_limits(inspector, pasted, old.folder, trained + earlier, held, progress)
             inspector.use(manifest)
             _compare(inspector, trained, held)
-            if kept := [as_kept(photo) for photo in photos + earlier]:
-                keep_labelled(folder / layout.CORRECTIONS, kept, manifest.categories)
+            if kept := [as_kept(photo) for photo in (photos + earlier)[:MAX_KEPT_PHOTOS]]:
+                keep_labelled(folder / layout.LABELLED, kept, manifest.categories)
             write_record(folder, manifest, trainer, library, dataset, (time.monotonic() - start) / 60)
     logger.info(describe_threshold(manifest))
     logger.info("Saved the model in %s after %d steps.", out, trainer.iter)
@@ -153,6 +158,15 @@ def _library(
     return library, dataset
 
 
+def _finest(
+    old: Path, cfg: CfgNode, library: PartLibrary, fitted_on: Dataset | None, has_new_types: bool
+) -> PartLibrary:
+    """The held-out parts to paste. A new type is only known at the network's resolution."""
+    if has_new_types:
+        return library.split()[1]
+    return finest_held_out(cfg, fitted_on, library) if fitted_on else read_library(old / layout.HELD_OUT_LIBRARY)
+
+
 def _usable(photos: Sequence[CorrectedPhoto], path: Path, has_new_types: bool) -> list[CorrectedPhoto]:
     if lost := sum(len(photo.outcome.labels) - len(photo.pairs) for photo in photos):
         logger.warning("The model finds no part at %d of the labels, so it cannot learn from those.", lost)
@@ -162,19 +176,24 @@ def _usable(photos: Sequence[CorrectedPhoto], path: Path, has_new_types: bool) -
     return usable
 
 
-def _earlier_corrections(old: Inspector, photos: Sequence[CorrectedPhoto]) -> list[CorrectedPhoto]:
-    if not (labels := old.folder / layout.CORRECTIONS / "labels.json").is_file():
-        return []
+def _earlier(old: Inspector, good: Sequence[Record], photos: Sequence[CorrectedPhoto]) -> list[CorrectedPhoto]:
+    """The labelled photos that the model has kept, without what the new ``photos`` overrule."""
+    labels = old.folder / layout.LABELLED / "labels.json"
     later = {layout.file_digest(Path(photo.record["file_name"])): photo for photo in photos}
     earlier = []
-    for photo in judge_all(old, load_labels(labels).records):
+    for photo in judge_all(old, load_labels(labels).records if labels.is_file() else good):
         same = later.get(layout.file_digest(Path(photo.record["file_name"])))
         earlier.append(without_overruled(photo, same) if same else photo)
     return [photo for photo in earlier if photo.pairs]
 
 
 def _with_real_limits(
-    inspector: Inspector, old: Path, trained: Sequence[CorrectedPhoto], held: Sequence[CorrectedPhoto], progress: bool
+    inspector: Inspector,
+    pasted: Table,
+    old: Path,
+    trained: Sequence[CorrectedPhoto],
+    held: Sequence[CorrectedPhoto],
+    progress: bool,
 ) -> Manifest:
     """From the piles that the old model was calibrated on, the held-out corrections, and all real defects."""
     manifest, piles = inspector.manifest, old / layout.PILES
@@ -187,7 +206,8 @@ def _with_real_limits(
         for photos in (trained, held)
     )
     parts = [part for _, part in good] + [part for label, part in unseen if not label.defective]
-    return with_real_parts(manifest, parts, [part for label, part in seen + unseen if label.defective])
+    defective = [part for label, part in seen + unseen if label.defective]
+    return with_real_parts(manifest, pasted, parts, [part for label, part in seen if not label.defective], defective)
 
 
 def _compare(inspector: Inspector, trained: Sequence[CorrectedPhoto], held: Sequence[CorrectedPhoto]) -> None:

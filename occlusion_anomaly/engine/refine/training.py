@@ -29,6 +29,7 @@ from .new_types import grown
 logger = logging.getLogger(__name__)
 LR_FACTOR, REAL_SHARE = 0.3, 0.6
 MOVED_FROM, MOVED_SHARE = 0.5, 0.25  # the progress, and the share of pasted parts
+MIN_WEIGHT = 4  # that the earlier photos have together, in new ones; with many of those, they have half as much
 MAX_SEARCHED = 16  # photos in which real defects are located
 
 Photo = tuple[np.ndarray, list[PseudoLabel], float]  #: BGR, its labels, and its pixels per pixel of the model's photos
@@ -73,6 +74,7 @@ def train_on(
     cfg: CfgNode,
     library: PartLibrary,
     corrected: Sequence[CorrectedPhoto],
+    earlier: Sequence[CorrectedPhoto],
     budget: Budget,
     progress: bool,
 ) -> TimedTrainer:
@@ -81,7 +83,9 @@ def train_on(
     own.SOLVER.BASE_LR *= 1 if has_new_types else LR_FACTOR
     if not has_new_types:
         own.OCCLUSION_ANOMALY.SOLVER.FROZEN_NORM_SHARE = 1.0
-    photos = [(each.image(inspector), each.training_labels(), each.zoom) for each in corrected]
+    photos = [(each.image(inspector), each.training_labels(1), each.zoom) for each in corrected]
+    weight = max(MIN_WEIGHT, len(corrected) / 2) / max(1, len(earlier))
+    photos += [(each.image(inspector), each.training_labels(weight), each.zoom) for each in earlier]
     scenes, zoom = SceneMapper(cfg, library), float(np.median([each[2] for each in photos] or [1]))
     share = REAL_SHARE / (1 + 2 * has_new_types)
     mapper = PseudoLabelMapper(scenes, [each[:2] for each in photos], library.scale / zoom, share)
