@@ -12,7 +12,8 @@ MAX_OCCLUSION_CORRECTION = 2.0
 MIN_ABOVE = 3  # scores above the one that becomes a limit, so that no single odd one decides it
 OUTLIER = 4.0  # robust standard deviations above the median
 OFFSET, GAIN = 1.5, 2.0  # in standard deviations: from where a further score counts, and how much beside the head's
-MIN_GAIN, MAX_LOSS = 0.02, 0.02  # in recall; less may be chance
+CHANCE = 0.6  # a gain in recall of this much over the root of the number of good parts may be luck
+MAX_LOSS = 0.02  # in recall
 MIN_SPREAD = 0.02
 RATES = np.linspace(0.01, 0.1, 10)  # the false-reject rates over which weights are compared
 
@@ -79,6 +80,6 @@ def weigh_scores(
         median, spread = _median_and_spread(good[name])
         offset, weight = median + OFFSET * spread, GAIN * _median_and_spread(good[HEAD_SCORE])[1] / spread
         more = [t + weight * np.maximum(s[name] - offset, 0) for t, s in zip(totals, (good, defective), strict=True)]
-        if recall(more) > recall(totals) + (-MAX_LOSS if in_doubt else MIN_GAIN):
+        if recall(more) > recall(totals) + (-MAX_LOSS if in_doubt else CHANCE / math.sqrt(len(totals[0]))):
             weights[name], offsets[name], totals = round(weight, 4), round(offset, 4), more
     return weights, offsets

@@ -143,3 +143,14 @@ def test_on_a_plain_belt_several_parts_set_a_mild_change_of_scale_but_no_larger_
     assert plain(zoom(0.9)(pile)).measures["zoom"] == pytest.approx(0.9, rel=0.04)
     with pytest.raises(InputError, match="size"):
         plain(zoom(0.8)(pile))
+
+
+def test_a_lone_part_of_the_wrong_size_does_not_pass_and_its_frame_is_judged(inspector):
+    plain = Inspector(MODEL)
+    conditions = plain.manifest.image_quality.conditions
+    plain.use(
+        plain.manifest.with_quality(
+            conditions=structs.replace(conditions, part_sizes=[1.15 * conditions.part_sizes[0]])
+        )
+    )
+    assert [each(SAMPLE / "good/007.jpg").parts[0].verdict for each in (inspector, plain)] == ["good", "unsure"]

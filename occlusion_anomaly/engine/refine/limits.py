@@ -20,7 +20,7 @@ from ...postprocessing.config import SURFACE_SCORE
 from ...structures.parts import Part
 
 MIN_UNSEEN = 20
-MAX_RATE = 0.1  # no limit is lowered so far that more of the good parts lie above it
+MAX_UNSURE_RATE = 0.1
 
 
 def with_real_parts(
@@ -28,7 +28,8 @@ def with_real_parts(
 ) -> Manifest:
     """``manifest`` has its rule from the ``pasted`` good parts. ``unseen`` and ``trained`` are real good ones.
 
-    The limits are those of the unseen parts, or of the pasted ones if these are few. Real defects can only lower them.
+    The limits are those of the unseen parts, or of the pasted ones if these are few. Real defects can only lower them,
+    and never so far that twice as many good parts as otherwise lie above them.
     """
     has_real = len(unseen) >= MIN_UNSEEN
     synthetic, real = manifest.calibration.synthetic_defects, score_table(defective)
@@ -50,10 +51,10 @@ def with_real_parts(
     good, bad = total_scores(score_table([*unseen, *trained]), rule), total_scores(real, rule)
     if len(good) < MIN_PILE_PARTS:
         return manifest
-    floor = upper_limit(scores, MAX_RATE)
+    floor = upper_limit(total_scores(table, rule), 2 * manifest.calibration.false_reject)
     threshold = _lowered(rule.threshold, bad, good[good <= rule.threshold].max(initial=floor))
     could_pass = bad[real.get(VISIBLE, np.zeros(0)) >= rule.min_visible]
-    passing = _lowered(rule.threshold - rule.unsure_margin, could_pass, upper_limit(good, MAX_RATE))
+    passing = _lowered(rule.threshold - rule.unsure_margin, could_pass, upper_limit(good, MAX_UNSURE_RATE))
     margin = max(threshold - passing, manifest.graphs.score_drop if manifest.graphs else 0.0)
     return manifest.with_rule(threshold=threshold, unsure_margin=margin)
 

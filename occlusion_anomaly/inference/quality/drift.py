@@ -1,7 +1,8 @@
 """Correct a frame's light and scale where they have drifted a little, and refuse it where they have drifted more."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cv2
@@ -21,7 +22,7 @@ MAX_BELT_CHANGE = 1.35
 MAX_ZOOM = 1.17  # that is corrected
 MIN_ZOOM = 1.025  # from which the belt is asked whether the camera has moved
 MAX_PLAIN_ZOOM, MIN_PLAIN_CHANGE = 1.15, 0.04  # on a plain belt: what is corrected, and from which logarithm
-MIN_WITNESSES = 3  # the parts that it takes there
+MIN_WITNESSES = 3  # the parts that it takes to say that the scale has changed
 LARGER = 0.7  # the quantile of the parts' sizes that stands for all
 OVERFLOWING = 1.25  # a size that the crop does not hold
 CALIBRATE = "if the change is to stay, run `calibrate`"
@@ -142,13 +143,20 @@ class Frame:
             self._follow_parts(conditions, change)
         change = size_change(self._measures, conditions.part_sizes) or 0.0
         self._note(part_size=np.exp(change), zoom=self._zoom / conditions.zoom)
+        is_crowd = len(self._parts) >= MIN_WITNESSES
         is_off, size = abs(change) > conditions.size_tolerance, float(np.exp(change))
         if _passing(self._parts):
             wrong = is_off
         else:  # parts that fit at no other size are simply defective
             size = size if is_off else OVERFLOWING
-            wrong = (is_off or (failing and len(self._parts) > 2)) and _passing(self._parts_at(size)) > (not is_off)
-        if wrong:
+            wrong = is_crowd and (is_off or failing) and _passing(self._parts_at(size)) > (not is_off)
+        if wrong and not is_crowd:  # one or two odd parts say nothing of the camera
+            rule = self.predictor.config.rule
+            score = math.nextafter(rule.threshold - rule.unsure_margin, math.inf)
+            self._parts = [
+                replace(p, verdict="unsure", anomaly_score=score) if p.verdict == "good" else p for p in self._parts
+            ]
+        elif wrong:
             cause = f"the parts look about {size:.2f} times their size in the model's photos, and the belt does not"
             raise InputError(
                 f"{cause} confirm it; they are the wrong size, or the camera has moved and needs `calibrate`"

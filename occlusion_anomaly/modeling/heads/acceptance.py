@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
@@ -17,9 +18,11 @@ from torch import Tensor
 
 from ...errors import InputError
 from ...postprocessing.config import PostprocessingConfig
-from ...postprocessing.detections import Detection
+from ...postprocessing.detections import Detection, mask_nms
 from ...postprocessing.proposal_decoder import ProposalDecoder, Proposals
 from ...postprocessing.roi_cropper import CROPS_AT_ONCE
+from ...structures import poses
+from ...structures.regions import union
 from ..blocks import conv_block
 from ..postprocessing_keys import decoder_from_config
 from .pose_samples import sample_poses
@@ -27,7 +30,7 @@ from .pose_votes import PoseVotes
 from .upright import UprightHead
 from .upright_network import ROI_CHANNELS, ROI_STRIDE
 
-POSES_PER_ROI = 3
+POSES_PER_ROI, ROUNDS = 3, 2
 
 
 class AcceptanceBranch(UprightHead):
@@ -48,10 +51,10 @@ class AcceptanceBranch(UprightHead):
         own = {"in_channels": cfg.MODEL.FPN.OUT_CHANNELS, "stride": 2 ** int(level[1:])}
         return {**super().from_config(cfg), **own, "decoder": decoder_from_config(cfg)}
 
-    def _pooled(self, features: Tensor, poses: Sequence[np.ndarray]) -> Tensor:
-        """``poses`` are (N, 4) for each image of ``features``."""
-        images = np.repeat(np.arange(len(poses)), list(map(len, poses)))
-        x, y, angle, length = np.concatenate(poses).T
+    def _pooled(self, features: Tensor, part_poses: Sequence[np.ndarray]) -> Tensor:
+        """``part_poses`` are (N, 4) for each image of ``features``."""
+        images = np.repeat(np.arange(len(part_poses)), list(map(len, part_poses)))
+        x, y, angle, length = np.concatenate(part_poses).T
         sides = np.outer(length / self.cropper.part_length, self.crop_size)
         rois = torch.from_numpy(np.column_stack([images, x, y, sides, angle])).float().to(features.device)
         return self.pooler(self.lateral(features).float().contiguous(), rois)
@@ -77,8 +80,25 @@ class AcceptanceBranch(UprightHead):
         size: tuple[int, int],
         config: PostprocessingConfig,
     ) -> list[Detection]:
-        """The parts within the R-CNN's ``objects``. Both are in the pixels of an image of ``size``."""
+        """The parts within the R-CNN's ``objects``. Both are in the pixels of an image of ``size``.
+
+        The votes of two parts that lie nearly alike run together, so the cells that no part has claimed vote again.
+        """
         maps, zoom = self.votes(features)[0].cpu().numpy(), np.divide(image.shape[1::-1], size)
+        to_cells, found = poses.scaling(*zoom / self.votes.stride), list[Detection]()
+        for _ in range(ROUNDS):
+            proposals = self._proposals(maps, objects, zoom)
+            proposals = proposals.select(self.decoder.pose_nms(proposals, config.round_distances[0]))
+            for start in range(0, len(proposals.poses), CROPS_AT_ONCE):
+                chunk = proposals.select(slice(start, start + CROPS_AT_ONCE))
+                network = partial(self.predict, pooled=self._pooled(features, [chunk.poses]))
+                found += self.cropper.detections(network, image, chunk, size, config)
+            found = mask_nms(found, config)
+            claimed = cv2.dilate(union((each.region for each in found), (0, 0, *size)), np.ones((5, 5), np.uint8))
+            maps[0][poses.warp(claimed, to_cells, maps.shape[:0:-1]) > 0] = -np.inf
+        return found
+
+    def _proposals(self, maps: np.ndarray, objects: Sequence[Detection], zoom: np.ndarray) -> Proposals:
         rows: list[tuple[float, ...]] = []
         for each in objects:
             x, y, width, height = each.region.box
@@ -87,11 +107,4 @@ class AcceptanceBranch(UprightHead):
             # No two scores are equal, or pose NMS would keep both.
             rows += [(*pose, each.category_id, each.score * 0.7**i - 1e-9 * len(rows)) for i, pose in enumerate(voted)]
         table = np.reshape(rows, (-1, 6))
-        proposals = Proposals(table[:, :4], table[:, 4].astype(int), table[:, 5])
-        proposals = proposals.select(self.decoder.pose_nms(proposals, config.round_distances[0]))
-        found = []
-        for start in range(0, len(proposals.poses), CROPS_AT_ONCE):
-            chunk = proposals.select(slice(start, start + CROPS_AT_ONCE))
-            network = partial(self.predict, pooled=self._pooled(features, [chunk.poses]))
-            found += self.cropper.detections(network, image, chunk, size, config)
-        return found
+        return Proposals(table[:, :4], table[:, 4].astype(int), table[:, 5])

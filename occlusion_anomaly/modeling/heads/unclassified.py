@@ -158,7 +158,7 @@ class UnclassifiedHead(AnomalyHead):
         if not self.branch or features is None:
             return objects
         objects, zoom = mask_nms(objects, config), size[0] / image.shape[1]
-        parts = mask_nms(self.branch.parts(image, features, objects, size, config), config)
+        parts = self.branch.parts(image, features, objects, size, config)
         parts = [self._by_class(with_bend_score(each, config, size)) for each in parts]
         parts = join_fragments(parts, self.branch.decoder, zoom, config)
         found = parts + _unclassified(objects, parts, size, zoom * self.branch.votes.stride / 2, config)
