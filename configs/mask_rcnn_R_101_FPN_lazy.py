@@ -64,8 +64,8 @@ _rpn = L(RPN)(
     box2box_transform=L(Box2BoxTransform)(weights=[1.0] * 4),
     batch_size_per_image=256,
     positive_fraction=0.5,
-    pre_nms_topk=[2000, 1000],
-    post_nms_topk=[1000, 1000],
+    pre_nms_topk=[2000, 2000],
+    post_nms_topk=[1000, 2000],
 )
 _roi_heads = L(UnclassifiedROIHeads)(
     objectness_thresh=0.9,
@@ -84,7 +84,8 @@ _roi_heads = L(UnclassifiedROIHeads)(
         num_classes="${..num_classes}",
         box2box_transform=L(Box2BoxTransform)(weights=[10, 10, 5, 5]),
         test_score_thresh=0.5,
-        test_nms_thresh=0.7,
+        test_nms_thresh=0.98,
+        test_topk_per_image=2000,
     ),
     mask_in_features=_levels[:4],
     mask_pooler=_pooler(14),

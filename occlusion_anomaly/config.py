@@ -140,6 +140,7 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     # "SGD" is Detectron2's optimizer; the others are "AdamW" and "Muon".
     node.SOLVER.OPTIMIZER = "SGD"
     # AdamW and Muon: the learning rate of the ResNet under an FPN, as a share of SOLVER.BASE_LR.
+    # Unless it is 1, Muon leaves that ResNet to AdamW.
     node.SOLVER.RESNET_LR_FACTOR = 1.0
     # Batch norm keeps its statistics fixed over this last share of training, as it will at inference.
     node.SOLVER.FROZEN_NORM_SHARE = 0.0

@@ -62,7 +62,8 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     groups: dict[tuple[bool, float, float], list[nn.Parameter]] = {}
     for key, parameter in model.named_parameters():
         if parameter.requires_grad:
-            in_resnet = key.startswith("backbone.bottom_up.")  # too many weights to orthogonalise at each step
+            # A ResNet that learns more slowly is not orthogonalised either, which would take longer than its pass.
+            in_resnet = factor != 1 and key.startswith("backbone.bottom_up.")
             decay, rate = cfg.SOLVER.WEIGHT_DECAY * (parameter.ndim > 1), cfg.SOLVER.BASE_LR * factor**in_resnet
             groups.setdefault((parameter in hidden and not in_resnet, decay, rate), []).append(parameter)
     names = ("orthogonal", "weight_decay", "lr")

@@ -44,11 +44,11 @@ def manifest_of_weights(cfg: CfgNode) -> Manifest | None:
     if not (weights.is_file() and weights.with_name(MANIFEST).is_file()):
         return None
     manifest = read_manifest(weights.parent)
-    if manifest.weights != weights.name or len(manifest.categories) != cfg.MODEL.ROI_HEADS.NUM_CLASSES:
+    if Path(manifest.weights).stem != weights.stem or len(manifest.categories) != cfg.MODEL.ROI_HEADS.NUM_CLASSES:
         return None
     if weights.suffix == ".safetensors":
         raise FileError(weights, "Detectron2 cannot read this older model's weights; see the changelog")
-    read_checked(weights.parent, weights.name, manifest)
+    read_checked(weights.parent, manifest.weights, manifest)
     if last_checkpoint(weights.parent):  # a trainer's config has the other keys too
         fitted = {name: getattr(manifest.postprocessing, name) for name in FITTED}
         manifest = structs.replace(manifest, postprocessing=structs.replace(postprocessing_from_config(cfg), **fitted))
