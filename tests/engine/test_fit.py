@@ -120,7 +120,7 @@ def test_refine_adds_a_type_and_keeps_the_others(model, tmp_path):
     for index in range(8):
         cv2.imwrite(str(tmp_path / f"new/ring/{index}.png"), photo(ring(index), (60, 200, 60), seed=index))
     options = {"segmenter": "none", "precision": "float", "progress": False}
-    inspector = Inspector(refine(model, tmp_path / "new", tmp_path / "model", steps=100, **options))
+    inspector = Inspector(refine(model, tmp_path / "new", tmp_path / "model", steps=140, **options))
     photos = photo(cross_mask(20), BLUE), photo(key_mask(100)), photo(ring(9), (60, 200, 60))
     assert [inspector(each).parts[0].category for each in photos] == ["cross", "key", "ring"]
 

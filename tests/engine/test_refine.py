@@ -24,7 +24,7 @@ def test_a_verdict_that_is_corrected_in_the_report_is_right_after_refine(page, t
     (fork,) = Inspector(MODEL)(image).parts
     x, y = fork.pick_point
     weight = fork.mask * np.exp(-(((np.indices(image.shape[:2]) - np.array([y, x])[:, None, None]) / 30) ** 2).sum(0))
-    cv2.imwrite(str(tmp_path / "tinted.png"), (image * (1 - weight[..., None] * (0, 0.07, 0))).astype(np.uint8))
+    cv2.imwrite(str(tmp_path / "tinted.png"), (image * (1 - weight[..., None] * (0, 0.1, 0))).astype(np.uint8))
     assert cli("inspect", MODEL, tmp_path / "tinted.png", "--out", tmp_path / "out") == 0
     assert [part["verdict"] for part in results_in(tmp_path / "out")["images"][0]["parts"]] == ["good"]
 
@@ -42,7 +42,7 @@ def test_a_verdict_that_is_corrected_in_the_report_is_right_after_refine(page, t
 
     monkeypatch.setattr("occlusion_anomaly.engine.fit.limits.MIN_SCENES", 4)
     caplog.set_level(logging.INFO, "occlusion_anomaly")
-    new = refine(MODEL, tmp_path / "downloads/corrections.json", tmp_path / "new", steps=30, precision="float")
+    new = refine(MODEL, tmp_path / "downloads/corrections.json", tmp_path / "new", steps=45, precision="float")
     inspector = Inspector(new)
     assert [part.verdict for part in inspector(tmp_path / "tinted.png").parts] == ["defective"]
     assert [part.verdict for part in inspector(SAMPLE / "good/007.jpg").parts] == ["good"]

@@ -105,7 +105,7 @@ def test_other_forms_of_a_result(inspector, tmp_path):
         assert iou(decode_mask(label["segmentation"], 640, 640), part.mask) > 0.9
         assert label["defective"] == (part.verdict == "defective")
     assert np.array_equal(cv2.imdecode(np.frombuffer(result._repr_png_(), np.uint8), 1), result.plot())
-    assert (result.plot() != result.image).any(2)[result.parts[0].mask].mean() > 0.95
+    assert (result.plot() != result.image).any(2)[tuple(result.parts[0].region.outlines()[0].T[::-1])].mean() > 0.95
 
 
 def test_to_supervision(inspector, pile):
@@ -132,7 +132,7 @@ def replace_text(old, new):
         ("head.onnx", flip_a_bit, "openvino", "damaged"),
         ("finder.onnx", lambda path: path.unlink(), "openvino", "No such file"),
         ("weights.pth", flip_a_bit, "torch", "damaged"),
-        ("model.json", replace_text('"format_version": 2', '"format_version": 99'), None, "upgrade"),
+        ("model.json", replace_text('"format_version": 3', '"format_version": 99'), None, "upgrade"),
         ("model.json", replace_text('"threshold"', '"limit"'), None, "missing or wrong"),
         ("model.json", replace_text('"lengths"', '"sizes"'), None, "missing or wrong"),
         ("model.json", replace_text('"mask_thresh": 0.35', '"mask_thresh": 35'), None, "mask_thresh"),

@@ -21,7 +21,7 @@ def to_report(report, result, original=run.to_report):
         os._exit(9)
 run.to_report = to_report
 """
-FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))"
+FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
 CLOSED_PIPE = "import os; read, write = os.pipe(); os.close(read); os.dup2(write, 1)"
 
 

@@ -208,12 +208,12 @@ def test_inspect_keeps_a_stopped_cameras_parts_and_counts_its_dropped_frames(cam
 
 @pytest.mark.parametrize(("at", "status"), [(PILES[1].name, 130), ("camera0#", 0)])
 def test_ctrl_c_is_a_normal_end_only_once_the_files_are_judged(camera, tmp_path, monkeypatch, at, status):
-    def inspect(self, name, image, original=Inspector._inspect):
+    def inspect(self, name, image, original=Inspector.judge):
         if name.startswith(at):
             signal.raise_signal(signal.SIGINT)
         return original(self, name, image)
 
-    monkeypatch.setattr(Inspector, "_inspect", inspect)
+    monkeypatch.setattr(Inspector, "judge", inspect)
     camera.go.set()
     assert cli("inspect", MODEL, *PILES[:4], 0, "--out", tmp_path) == status
     assert len(results_in(tmp_path)["images"]) == (2 if status else 5)

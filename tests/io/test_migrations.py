@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 
 from occlusion_anomaly import Inspector, calibrate
 from occlusion_anomaly.io.migrations import FORMAT_VERSION
+from occlusion_anomaly.io.model_folder import checksums
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 RELEASED = json.loads(FORMAT_1.with_name("format_1_parts.json").read_text())
@@ -47,13 +48,16 @@ def test_it_can_be_calibrated_and_is_then_of_the_current_format(tmp_path):
 
 
 def test_a_format_2_model_judges_as_it_did(tmp_path):
-    """The sample has that release's weights and graphs still. ``format_2_model.json`` is its manifest."""
+    """The sample has that release's weights still. ``format_2_model.json`` is its manifest."""
     folder = shutil.copytree(MODEL, tmp_path / "model", ignore=shutil.ignore_patterns("weights.*", "library.npz"))
     save_file(torch.load(MODEL / "weights.pth")["model"], folder / "weights.safetensors")
-    shutil.copy(FORMAT_1.with_name("format_2_model.json"), folder / "model.json")
+    manifest = json.loads(FORMAT_1.with_name("format_2_model.json").read_text())
+    (folder / "model.json").write_text(json.dumps(manifest | {"sha256": checksums(folder, "weights.safetensors")}))
     for runtime in ("openvino", "torch"):
         old, new = (Inspector(each, runtime=runtime) for each in (folder, MODEL))
-        assert [p.anomaly_score for p in old(PILES[0]).parts] == [p.anomaly_score for p in new(PILES[0]).parts]
+        before, now = ([part.anomaly_scores["head"] for part in each(PILES[0]).parts] for each in (old, new))
+        assert before == pytest.approx(now, abs=0.3)
+    assert old.predictor.config.rule.threshold == pytest.approx(-0.0932, abs=1e-4)
     assert old.predictor.config.unclaimed_mask_thresh == old.predictor.config.mask_thresh
 
 

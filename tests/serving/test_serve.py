@@ -2,6 +2,7 @@
 
 import json
 import re
+import select
 import shutil
 import signal
 import socket
@@ -144,7 +145,7 @@ def test_a_large_body_a_form_and_a_full_queue_are_refused_at_once(server):
     stalled = [socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2]))) for _ in range(12)]
     for each in stalled:
         each.sendall(head % 100)
-    until(lambda: server.post().status_code == 429)
+    assert b" 429 " in select.select(stalled, [], [], 30)[0][0].recv(100)
     for each in stalled:
         each.close()
     until(lambda: server.post().status_code == 422)

@@ -19,7 +19,7 @@ from .measures import SURE, FrameMeasures, belt_pitch, measure
 
 #: What a frame may differ by beyond the photos' own spread, as logarithms.
 BACKGROUND_MARGIN, PART_MARGIN, SIZE_MARGIN = 0.06, 0.3, 0.06
-BLUR_MARGIN = 1.38  # pixels
+BLUR_MARGIN = 1.52  # pixels
 ZOOMS = 1.2 ** np.array([-1, 1, -2, 2, -3, 3, -4, 4, -5, 5, -6, 6])
 SEARCH_PHOTOS = 3
 MIN_CHANGE = 0.1  # of the light, that `calibrate` takes for one
