@@ -20,7 +20,6 @@ COLOURS: dict[Verdict, tuple[int, int, int]] = {
 DEFECT_COLOUR = (255, 0, 255)
 URGENCY: tuple[Verdict, ...] = ("defective", "unsure", "hidden", "good")
 MAX_SIDE = 1600
-BOLD_AREA = 1000  # pixels, from which a defective part has a thicker outline
 MAX_HIDDEN = 0.35  # the most that a label may cover, as a share of its part's area
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 
@@ -43,16 +42,16 @@ def draw_regions(
     scale = min(1, MAX_SIDE / max(image.shape[:2])) if shrink else 1
     canvas = resize(image, scale)
 
-    def outline(region: Region, colour: Sequence[int], bold: bool) -> None:
+    def outline(region: Region, colour: Sequence[int]) -> None:
         lines = [np.rint(16 * ((line + 0.5) * scale - 0.5)).astype(np.int32) for line in region.outlines()]
-        cv2.polylines(canvas, lines, True, colour, 1 + bold, cv2.LINE_AA, shift=4)
+        cv2.polylines(canvas, lines, True, colour, 1, cv2.LINE_AA, shift=4)
 
     ranked = sorted(zip(regions, verdicts, labels, strict=True), key=lambda each: URGENCY.index(each[1]))
     for region, verdict, _ in reversed(ranked):
-        outline(region, COLOURS[verdict], verdict == "defective" and region.area * scale**2 > BOLD_AREA)
+        outline(region, COLOURS[verdict])
     taken = np.zeros(canvas.shape[:2], bool)
     for defect in defects:
-        outline(defect, DEFECT_COLOUR, defect.area * scale**2 > BOLD_AREA / 10)
+        outline(defect, DEFECT_COLOUR)
         x, y, width, height = (max(0, round(each * scale)) for each in defect.box)
         taken[y : y + height, x : x + width] = True
     for region, verdict, label in ranked:
