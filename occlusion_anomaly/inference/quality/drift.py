@@ -21,7 +21,7 @@ MAX_TINT = 1.6  # the most that one channel of the light may have changed agains
 MAX_BELT_CHANGE = 1.35
 MAX_ZOOM = 1.17  # that is corrected
 MIN_ZOOM = 1.025  # from which the belt is asked whether the camera has moved
-MAX_PLAIN_ZOOM, MIN_PLAIN_CHANGE = 1.15, 0.04  # on a plain belt: what is corrected, and from which logarithm
+MAX_PLAIN_ZOOM, MIN_PLAIN_GROWTH = 1.15, 0.04  # on a plain belt: what is corrected, and from which logarithm up
 MIN_WITNESSES = 3  # the parts that it takes to say that the scale has changed
 LARGER = 0.7  # the quantile of the parts' sizes that stands for all
 OVERFLOWING = 1.25  # a size that the crop does not hold
@@ -139,7 +139,8 @@ class Frame:
         failing = sum(part.verdict == "defective" for part in self._parts) > _passing(self._parts)
         if conditions.belt_pitch and (failing or abs(change) > np.log(MIN_ZOOM)):
             self._follow_belt(conditions.belt_pitch, change)
-        elif not conditions.belt_pitch and abs(change) > MIN_PLAIN_CHANGE:
+        # Parts that are a little small may be broken, so only their own spread and more is taken for the camera.
+        elif not conditions.belt_pitch and not -conditions.size_tolerance <= change <= MIN_PLAIN_GROWTH:
             self._follow_parts(conditions, change)
         change = size_change(self._measures, conditions.part_sizes) or 0.0
         self._note(part_size=np.exp(change), zoom=self._zoom / conditions.zoom)

@@ -6,7 +6,8 @@ let marks = {}, queue = [], place = 0, zoomed = false, outlined = true, unsaved 
 try { marks = JSON.parse(localStorage[storageKey] ?? "{}") } catch { /* a browser may refuse storage to a file */ }
 
 function drawPhoto(index, chosen, onChoice) {
-  const photo = data.photos[index], [x, y, width, height] = chosen?.bbox ?? [], margin = 0.15 * Math.max(width, height);
+  const photo = data.photos[index], [x, y, width, height] = chosen?.bbox ?? [];
+  const gap = photo.size[0] / 80, margin = Math.max(0.15 * Math.max(width, height), 3 * gap);
   const box = chosen && zoomed ? [x - margin, y - margin, width + 2 * margin, height + 2 * margin] : [0, 0, ...photo.size];
   const svg = svgElement("svg", { class: "photo", viewBox: box.join(" "), role: "img" });
   svgElement("use", { href: `#photo${index}` }, svg);
@@ -17,7 +18,7 @@ function drawPhoto(index, chosen, onChoice) {
     if (onChoice) path.addEventListener("click", () => onChoice(part));
     if (part.defect) svgElement("path", { d: part.defect, class: "defect" }, group);
   }
-  if (chosen) svgElement("rect", { x: x - 4, y: y - 4, width: width + 8, height: height + 8 }, svg);
+  if (chosen) svgElement("rect", { x: x - gap, y: y - gap, width: width + 2 * gap, height: height + 2 * gap }, svg);
   return svg;
 }
 
