@@ -16,7 +16,6 @@ from ..data.loader import training_batches
 from ..errors import InputError
 from .trainer import Trainer
 
-WARM_UP_STEPS = 30
 COOL_DOWN = 0.6  # share of the steps over which the learning rate falls to zero
 LADDER = 2 ** (1 / 5)
 RECORD_EVERY = 20  # steps
@@ -60,6 +59,8 @@ class Budget:
 class TimedTrainer(Trainer):
     """Trains on a mapper's scenes until its budget is spent, and writes no files. ``mapper`` may be replaced."""
 
+    warm_up_steps = 30
+
     def __init__(self, cfg: CfgNode, mapper: Callable[[Record], Record], budget: Budget) -> None:
         self.mapper, self.budget = mapper, budget
         self.losses: dict[int, dict[str, float]] = {}  #: by step
@@ -94,7 +95,7 @@ class TimedTrainer(Trainer):
         clock = time.monotonic()
         with EventStorage() as self.storage:
             while self.progress < 1:
-                factor = min(1, (self.iter + 1) / WARM_UP_STEPS, (1 - self.progress) / COOL_DOWN)
+                factor = min(1, (self.iter + 1) / self.warm_up_steps, (1 - self.progress) / COOL_DOWN)
                 for group in self.optimizer.param_groups:
                     group["lr"] = group["initial_lr"] * factor
                 self.storage.iter = self.iter

@@ -6,7 +6,7 @@ import logging
 import cv2
 import numpy as np
 import pytest
-from conftest import BY_COLOUR, MODEL, PILES, SAMPLE, cli, key_mask, photo, results_in
+from conftest import BY_COLOUR, MODEL, PILES, SAMPLE, cli, key_mask, photo
 
 from occlusion_anomaly import Inspector, refine
 from occlusion_anomaly.data.datasets.load import load_dataset
@@ -14,26 +14,24 @@ from occlusion_anomaly.data.extraction.cutouts import Cutout
 from occlusion_anomaly.data.saved_library import read_library, save_library
 from occlusion_anomaly.data.synthesis.transplant import RealDefect
 from occlusion_anomaly.engine.refine.corrections import Tally
+from occlusion_anomaly.evaluation.matching import compare
 from occlusion_anomaly.io.labels.load import load_labels
 from occlusion_anomaly.structures.regions import Region
 
 
 def test_a_verdict_that_is_corrected_in_the_report_is_right_after_refine(page, tmp_path, monkeypatch, caplog):
-    """The sample has not learned that a fork with a pink handle is defective."""
-    image = cv2.imread(str(SAMPLE / "good/005.jpg"))
-    (fork,) = Inspector(MODEL)(image).parts
-    x, y = fork.pick_point
-    weight = fork.mask * np.exp(-(((np.indices(image.shape[:2]) - np.array([y, x])[:, None, None]) / 30) ** 2).sum(0))
-    cv2.imwrite(str(tmp_path / "tinted.png"), (image * (1 - weight[..., None] * (0, 0.1, 0))).astype(np.uint8))
-    assert cli("inspect", MODEL, tmp_path / "tinted.png", "--out", tmp_path / "out") == 0
-    assert [part["verdict"] for part in results_in(tmp_path / "out")["images"][0]["parts"]] == ["good"]
+    """The sample overlooks the stain on a covered fork of its last pile."""
+    truth = load_labels(SAMPLE / "piles/labels.json").records[-1]
 
+    def stained(inspector):
+        labels = compare(truth, inspector(truth["file_name"]).to_json()["parts"]).labels
+        return [each for each in labels if each.defect == "stain"], [e.verdict for e in labels if not e.defective]
+
+    (missed,) = (label for label in stained(Inspector(MODEL))[0] if label.verdict != "defective")
+    assert cli("inspect", MODEL, truth["file_name"], "--out", tmp_path / "out") == 0
     page.goto((tmp_path / "out/report.html").as_uri())
     page.locator(".image").click(position={"x": 20, "y": 10})
-    box = page.locator("dialog svg").bounding_box()
-    scale = min(box["width"] / image.shape[1], box["height"] / image.shape[0])
-    offset = (np.array([x, y]) - np.divide(image.shape[1::-1], 2)) * scale
-    page.mouse.click(box["x"] + box["width"] / 2 + offset[0], box["y"] + box["height"] / 2 + offset[1])
+    page.locator(f"dialog [data-number='{missed.part + 1}']").dispatch_event("click")
     page.keyboard.press("d")
     page.reload()  # the mark is kept
     with page.expect_download() as download:
@@ -42,10 +40,9 @@ def test_a_verdict_that_is_corrected_in_the_report_is_right_after_refine(page, t
 
     monkeypatch.setattr("occlusion_anomaly.engine.fit.limits.MIN_SCENES", 4)
     caplog.set_level(logging.INFO, "occlusion_anomaly")
-    new = refine(MODEL, tmp_path / "downloads/corrections.json", tmp_path / "new", steps=45, precision="float")
-    inspector = Inspector(new)
-    assert [part.verdict for part in inspector(tmp_path / "tinted.png").parts] == ["defective"]
-    assert [part.verdict for part in inspector(SAMPLE / "good/007.jpg").parts] == ["good"]
+    new = refine(MODEL, tmp_path / "downloads/corrections.json", tmp_path / "new", steps=40, precision="float")
+    stains, good = stained(Inspector(new))
+    assert ({label.verdict for label in stains}, "defective" in good) == ({"defective"}, False)
     assert "after:  0 of 1 defective parts not rejected" in caplog.text
     kept, *_ = load_labels(new / "labelled_photos/labels.json").records
     assert [label["defective"] for label in kept["annotations"]] == [True]

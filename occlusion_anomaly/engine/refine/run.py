@@ -112,7 +112,10 @@ def refine(
             finest = _finest(old.folder, cfg, library, fitted_on, bool(new))
             save_library(folder / layout.HELD_OUT_LIBRARY, finest)
             manifest, pasted = from_pasted_scenes(inspector, finest, trainer, progress)
-            inspector.use(manifest)
+            # So few scenes would measure the occlusion correction worse than `fit` has.
+            inspector.use(
+                manifest.with_rule(occlusion_correction=old.manifest.postprocessing.rule.occlusion_correction)
+            )
             manifest = _with_real_limits(inspector, pasted, old.folder, trained + earlier, held, progress)
             inspector.use(manifest)
             _compare(inspector, trained, held)

@@ -38,6 +38,8 @@ Photo = tuple[np.ndarray, list[PseudoLabel], float]  #: BGR, its labels, and its
 class _HeadTrainer(TimedTrainer):
     """Corrections have no exact poses, so they teach the proposals nothing, and their time goes to the head."""
 
+    warm_up_steps = 8
+
     @classmethod
     def build_model(cls, cfg: CfgNode) -> nn.Module:
         model = super().build_model(cfg)
