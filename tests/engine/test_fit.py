@@ -112,7 +112,9 @@ def test_calibrate_passes_over_the_piles_that_training_saw(model, data, tmp_path
     assert f"Threshold {threshold:.2f}, for a false-reject rate of 50.0%" in (tmp_path / "model/fit.html").read_text()
 
 
-def test_refine_adds_a_type_and_keeps_the_others(model, tmp_path):
+def test_refine_adds_a_type_and_keeps_the_others(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("occlusion_anomaly.inference.quality.measures.SURE", 0.4)  # so few steps leave it doubtful
+
     def ring(index):
         return cv2.circle(np.zeros((160, 160), np.uint8), (70 + 2 * index, 85), 22, 1, 13) > 0
 
