@@ -12,7 +12,7 @@ demo: env
 
 test: env
 	$(MAKE) --jobs 2 lint test-plain
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The built package judges the sample in an environment that has neither torch nor Detectron2.
 test-plain: env
