@@ -217,3 +217,11 @@ def test_ctrl_c_is_a_normal_end_only_once_the_files_are_judged(camera, tmp_path,
     camera.go.set()
     assert cli("inspect", MODEL, *PILES[:4], 0, "--out", tmp_path) == status
     assert len(results_in(tmp_path)["images"]) == (2 if status else 5)
+
+
+@pytest.mark.parametrize(("x", "parts"), [(265, 0), (150, 1)])
+def test_a_doubtful_glimpse_at_the_edge_of_a_fast_belt_is_no_further_part(x, parts):
+    frames = [[bar(20 + 80 * n - 240 * k) for k in range(4)] for n in range(8)]
+    frames[4].append(replace(bar(x, True, 5), score=0.3))
+    plain = len(verdicts_of([each[:4] for each in frames]))
+    assert len(verdicts_of(frames)) == plain + parts

@@ -20,6 +20,7 @@ MIN_OVERLAP = 0.35  # shared area over the geometric mean of both
 PATIENCE = 50  # frames for which a part may go unseen on a moving belt
 MIN_VIEWS = 5  # a doubtful detection with fewer is a flicker, unless parts are in view only briefly
 NEAR = 0.25  # of the frame: by so much a belt's step may change without a wider search
+EDGE = 0.01  # of the frame; a mask that ends so near its edge is cut off by it
 AT_REST = 0.2  # of a part's size; it is at rest while it moves less in a frame
 BACKING_UP = 2  # frame widths, for which a part that has left is remembered
 MAX_LOST, LOST_WINDOW = 3, 6  # the belt is lost if no shift fits that many of these frames
@@ -135,6 +136,13 @@ class Tracker:
         track.absent = (track.absent + 1) * bare
         return not mask.area or track.absent >= SUSTAINED or track.unseen > PATIENCE
 
+    def _is_crossing_edge(self, part: Part, step: np.ndarray) -> bool:
+        """The frame cuts it off on its way in or out, and the next frame or the last one shows that place better."""
+        corner, extent = np.reshape(part.bbox, (2, 2))
+        axis = int(np.argmax(step))
+        is_cut = min(corner[axis], self._size[axis] - corner[axis] - extent[axis]) <= EDGE * self._size[axis]
+        return is_cut and not _at_rest(part, step) and step[axis] < self._size[axis] / 2
+
     def _end(self, tracks: Sequence[Track]) -> list[TrackedPart]:
         """A part that has come back is reported again only if it has turned out to be defective."""
         self._tracks = [track for track in self._tracks if track not in tracks]
@@ -144,7 +152,8 @@ class Tracker:
         for track in tracks:
             track.settle()
             views, view = sum(track.counts), track.deciding_view()
-            if not (track.sure or views >= enough or track.rejections > 1):
+            whole = sum(not self._is_crossing_edge(each.part, step) for kind in track.views for each in kind)
+            if not (track.sure or whole >= enough or track.rejections > 1):
                 self.flickers += views
                 continue
             if track.reported is None or view.part.verdict == "defective" != track.reported:
