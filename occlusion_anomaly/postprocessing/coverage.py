@@ -10,6 +10,7 @@ from ..structures.morphology import pieces
 from ..structures.regions import Region, boxes_meet, paste_mask, union
 from .config import PostprocessingConfig
 from .detections import Detection
+from .region_of_interest import on_grid
 
 SEAM = 2  # network pixels by which the masks of two parts that meet may lie apart
 REACH = 3  # foreground cells; what lies so near a mask adjoins it
@@ -37,7 +38,7 @@ def with_gaps_rejected(
             if taken is None:
                 taken = union((other.region for other in detections), (0, 0, *size))
                 if inside is not None:
-                    taken |= 1 - cv2.resize(inside.view(np.uint8), size, interpolation=cv2.INTER_NEAREST)
+                    taken |= ~on_grid(inside, size)
                 taken = cv2.dilate(taken, np.ones((2 * round(SEAM * each.view.scale) + 1,) * 2, np.uint8))
             amodal = paste_mask(each.soft_masks[0][1], each.soft_masks[1], size)
             gap = replace(amodal, pixels=amodal.pixels & (Region(0, 0, taken).within(amodal.box) == 0))

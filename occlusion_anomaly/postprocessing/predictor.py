@@ -23,19 +23,32 @@ class Predictor:
     config: PostprocessingConfig
     categories: Sequence[str]
 
-    def __call__(self, image: np.ndarray, scale: float | None = None, inside: np.ndarray | None = None) -> list[Part]:
+    def __call__(
+        self,
+        image: np.ndarray,
+        scale: float | None = None,
+        inside: np.ndarray | None = None,
+        size: tuple[int, int] | None = None,
+    ) -> list[Part]:
         """The parts of a BGR image, surest first.
 
-        ``scale`` stands in for ``image_scale``. ``inside`` is the region of interest, as a bool mask of the image.
+        ``scale`` stands in for ``image_scale``. ``inside`` is the region of interest, as a bool mask of the photo.
+        ``size`` is the photo's (width, height), if ``image`` is a resized copy of it.
         """
-        size, photo = (image.shape[1], image.shape[0]), self.in_format(image)
-        scored = (with_surface_score(each, photo, self.config) for each in self.detections(image, scale, inside))
+        own = image.shape[1], image.shape[0]
+        found, size = self.detections(image, scale, inside, size), size or own
+        photo = self.in_format(image if size == own else cv2.resize(image, size))
+        scored = (with_surface_score(each, photo, self.config) for each in found)
         return [judge(each, self.config, self.categories, size) for each in scored]
 
     def detections(
-        self, image: np.ndarray, scale: float | None = None, inside: np.ndarray | None = None
+        self,
+        image: np.ndarray,
+        scale: float | None = None,
+        inside: np.ndarray | None = None,
+        size: tuple[int, int] | None = None,
     ) -> Sequence[Detection]:
-        size = image.shape[1], image.shape[0]
+        size = size or (image.shape[1], image.shape[0])
         pixels = at_network_scale(image, scale or self.image_scale, size)
         if self.image_format == "RGB":
             pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import cv2
@@ -59,6 +60,28 @@ def _in_words(ratios: np.ndarray) -> str:
 
 
 @dataclass
+class _Prediction:
+    """The parts of an image, once ``gain`` and ``zoom`` are corrected."""
+
+    image: np.ndarray
+    predictor: Predictor
+    region: np.ndarray | None
+    gain: np.ndarray
+    zoom: float
+
+    def __post_init__(self) -> None:
+        self.corrected, self.scale = with_gain(self.image, self.gain), self.predictor.image_scale / self.zoom
+        self.parts = self.predictor(self.corrected, self.scale, self.region)
+
+    @cached_property
+    def measures(self) -> FrameMeasures:
+        return measure(self.image, self.parts, finest_zoom(self.predictor.image_scale))
+
+    def zoomed(self, factor: float) -> "_Prediction":
+        return replace(self, zoom=self.zoom * factor)
+
+
+@dataclass
 class Frame:
     """One image on its way to a verdict. ``record`` has what was measured, even if the frame is then refused."""
 
@@ -68,47 +91,34 @@ class Frame:
     region: np.ndarray | None
     record: dict[str, Any] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        conditions = self.quality.conditions
-        self._gain: np.ndarray = np.array(conditions.gain) if conditions else np.ones(3)
-        self._zoom = conditions.zoom if conditions else 1.0
-
-    @property
-    def _scale(self) -> float:
-        return self.predictor.image_scale / self._zoom
-
-    def _predict(self) -> None:
-        self._corrected = with_gain(self.image, self._gain)
-        self._parts = self.predictor(self._corrected, self._scale, self.region)
-        if self.quality.conditions:
-            self._measures = measure(self.image, self._parts, finest_zoom(self.predictor.image_scale))
-
     def _note(self, **values: Any) -> None:
         self.record |= {name: np.round(value, 3).tolist() for name, value in values.items()}
 
     def parts(self) -> list[Part]:
         """Raises InputError if they cannot be trusted."""
-        check_image(self.image, self.quality, self._scale)
-        self._predict()
-        if conditions := self.quality.conditions:
+        conditions = self.quality.conditions
+        gain, zoom = (np.array(conditions.gain), conditions.zoom) if conditions else (np.ones(3), 1.0)
+        check_image(self.image, self.quality, self.predictor.image_scale / zoom)
+        self._seen = _Prediction(self.image, self.predictor, self.region, gain, zoom)
+        if conditions:
             light = self._correct_light(conditions)
-        check_parts(self._corrected, self._parts, self.predictor, self.quality, self._scale)
+        check_parts(self._seen.corrected, self._seen.parts, self.predictor, self.quality, self._seen.scale)
         if conditions:
             self._correct_scale(conditions)
             self._check_blur(conditions)
             self._check_part_colour(conditions, light)
-        return self._parts
+        return self._seen.parts
 
     def _correct_light(self, conditions: Conditions) -> np.ndarray:
         """The logarithm of the change in light. The belt tells it, but only if the parts have changed along with it."""
         light = np.zeros(3)
-        if self._measures.background is None:
+        if self._seen.measures.background is None:
             return light
-        belt = np.log(self._measures.background / conditions.background)
+        belt = np.log(self._seen.measures.background / conditions.background)
         self._note(background=np.exp(belt), light=np.exp(light))
         if abs(belt).max() <= conditions.background_tolerance:
             return light
-        parts, seen = part_colour_change(self._measures, conditions), _in_words(np.exp(belt))
+        parts, seen = part_colour_change(self._seen.measures, conditions), _in_words(np.exp(belt))
         if parts is not None and np.linalg.norm(parts) < np.linalg.norm(parts - belt):
             if abs(belt).max() > conditions.background_tolerance + np.log(MAX_BELT_CHANGE):
                 raise InputError(f"the belt is {seen} as in the model's photos, and the parts are not; {CALIBRATE}")
@@ -118,14 +128,13 @@ class Frame:
         if not low <= belt.mean() <= high or np.ptp(belt) > np.log(MAX_TINT):
             raise InputError(f"the light or the belt is {seen} as in the model's photos; {CALIBRATE}")
         clipped = np.max(conditions.part_colours, 0) >= WHITE  # more light has added nothing there to take off
-        self._gain = self._gain / np.exp(np.where(clipped, np.minimum(belt, 0), belt))
-        self._predict()
+        self._seen = replace(self._seen, gain=self._seen.gain / np.exp(np.where(clipped, np.minimum(belt, 0), belt)))
         return belt
 
     def _check_part_colour(self, conditions: Conditions, light: np.ndarray) -> None:
-        if (change := part_colour_change(self._measures, conditions)) is not None:
+        if (change := part_colour_change(self._seen.measures, conditions)) is not None:
             self._note(part_colour=np.exp(change - light))
-            if abs(change - light).max() > conditions.part_tolerance and _passing(self._parts):
+            if abs(change - light).max() > conditions.part_tolerance and _passing(self._seen.parts):
                 seen = _in_words(np.exp(change - light))
                 raise InputError(f"against the belt, the parts are {seen} as in the model's photos; {CALIBRATE}")
 
@@ -134,28 +143,29 @@ class Frame:
 
         A plain belt cannot, so there the parts are followed, but less far.
         """
-        change = size_change(self._measures, conditions.part_sizes) or 0.0
+        change = size_change(self._seen.measures, conditions.part_sizes) or 0.0
         # A part that is far too large overflows its crop, so that it measures right and is rejected.
-        failing = sum(part.verdict == "defective" for part in self._parts) > _passing(self._parts)
+        failing = sum(part.verdict == "defective" for part in self._seen.parts) > _passing(self._seen.parts)
         if conditions.belt_pitch and (failing or abs(change) > np.log(MIN_ZOOM)):
             self._follow_belt(conditions.belt_pitch, change)
         # Parts that are a little small may be broken, so only their own spread and more is taken for the camera.
         elif not conditions.belt_pitch and not -conditions.size_tolerance <= change <= MIN_PLAIN_GROWTH:
             self._follow_parts(conditions, change)
-        change = size_change(self._measures, conditions.part_sizes) or 0.0
-        self._note(part_size=np.exp(change), zoom=self._zoom / conditions.zoom)
-        is_crowd = len(self._parts) >= MIN_WITNESSES
+        change = size_change(self._seen.measures, conditions.part_sizes) or 0.0
+        self._note(part_size=np.exp(change), zoom=self._seen.zoom / conditions.zoom)
+        is_crowd = len(self._seen.parts) >= MIN_WITNESSES
         is_off, size = abs(change) > conditions.size_tolerance, float(np.exp(change))
-        if _passing(self._parts):
+        if _passing(self._seen.parts):
             wrong = is_off
         else:  # parts that fit at no other size are simply defective
             size = size if is_off else OVERFLOWING
-            wrong = is_crowd and (is_off or failing) and _passing(self._parts_at(size)) > (not is_off)
+            wrong = is_crowd and (is_off or failing) and _passing(self._seen.zoomed(size).parts) > (not is_off)
         if wrong and not is_crowd:  # one or two odd parts say nothing of the camera
             rule = self.predictor.config.rule
             score = math.nextafter(rule.threshold - rule.unsure_margin, math.inf)
-            self._parts = [
-                replace(p, verdict="unsure", anomaly_score=score) if p.verdict == "good" else p for p in self._parts
+            self._seen.parts = [
+                replace(p, verdict="unsure", anomaly_score=score) if p.verdict == "good" else p
+                for p in self._seen.parts
             ]
         elif wrong:
             cause = f"the parts look about {size:.2f} times their size in the model's photos, and the belt does not"
@@ -165,36 +175,32 @@ class Frame:
 
     def _follow_belt(self, usual_pitch: float, size_change: float) -> None:
         """The parts must bear the belt out, since compression can draw a pattern too."""
-        zoom = (belt_pitch(self.image, self._parts, usual_pitch) or usual_pitch) / usual_pitch
+        zoom = (belt_pitch(self.image, self._seen.parts, usual_pitch) or usual_pitch) / usual_pitch
         if abs(np.log(zoom)) < np.log(MIN_ZOOM):
             return
-        if size_change / np.log(zoom) < 1 / 3 and _typical_score(self._parts_at(zoom)) >= _typical_score(self._parts):
+        other = self._seen.zoomed(zoom)
+        if size_change / np.log(zoom) < 1 / 3 and _typical_score(other.parts) >= _typical_score(self._seen.parts):
             return
         if abs(np.log(zoom)) > np.log(MAX_ZOOM):
             self._note(zoom=zoom)
             raise InputError(f"belt and parts look {zoom:.2f} times their size in the model's photos; {CALIBRATE}")
-        self._zoom *= zoom
-        self._predict()
+        self._seen = other
 
     def _follow_parts(self, conditions: Conditions, change: float) -> None:
         """If there are several. A size that good parts may have is corrected only if they then score better."""
-        if sum(part.score >= SURE for part in self._parts) < MIN_WITNESSES:
+        if sum(part.score >= SURE for part in self._seen.parts) < MIN_WITNESSES:
             return
-        before, zoom, is_off = dict(vars(self)), self._zoom, abs(change) > conditions.size_tolerance
+        other, is_off = self._seen, abs(change) > conditions.size_tolerance
         for _ in range(2):  # the head draws a mask towards the size that it knows, so one step falls short
-            self._zoom *= float(np.exp(change))
-            self._predict()
-            if abs(change := size_change(self._measures, conditions.part_sizes) or 0.0) < np.log(MIN_ZOOM):
+            other = other.zoomed(float(np.exp(change)))
+            if abs(change := size_change(other.measures, conditions.part_sizes) or 0.0) < np.log(MIN_ZOOM):
                 break
-        is_mild = abs(np.log(self._zoom / zoom)) <= np.log(MAX_PLAIN_ZOOM)
-        if not (is_mild and (is_off or _typical_score(self._parts) < _typical_score(before["_parts"]))):
-            vars(self).update(before)
-
-    def _parts_at(self, zoom: float) -> list[Part]:
-        return self.predictor(self._corrected, self._scale / zoom, self.region)
+        is_mild = abs(np.log(other.zoom / self._seen.zoom)) <= np.log(MAX_PLAIN_ZOOM)
+        if is_mild and (is_off or _typical_score(other.parts) < _typical_score(self._seen.parts)):
+            self._seen = other
 
     def _check_blur(self, conditions: Conditions) -> None:
-        if (blur := self._measures.edge_blur) is not None:
+        if (blur := self._seen.measures.edge_blur) is not None:
             self._note(blur=(added := np.sqrt(max(0, blur**2 - conditions.edge_blur**2))))
             if blur > conditions.max_edge_blur:
                 cause = f"the frame is blurred by about {added:.1f} pixels more than the model's photos"
