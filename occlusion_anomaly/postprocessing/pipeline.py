@@ -60,7 +60,7 @@ class OrientedPipeline:
             wanted[wanted] = decoder.pose_nms(proposals.select(wanted), distance)
             found += self.cropper.detections(self.head_network, image, proposals.select(wanted), size, config, inside)
             parts, proposals = mask_nms(found, config), proposals.select(~wanted)
-            claimed = claimed_cells(parts, to_output, foreground.shape[1:])
+            claimed = claimed_cells(parts, to_output, size, foreground.shape[1:])
             wanted = decoder.area_within(proposals, foreground[0] & (claimed == 0)) >= config.min_unexplained_area
             if not wanted.any():
                 break

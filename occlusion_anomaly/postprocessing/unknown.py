@@ -6,16 +6,18 @@ import cv2
 import numpy as np
 
 from ..structures import poses
-from ..structures.regions import Region, paste_mask, union
+from ..structures.regions import paste_mask, union
 from .config import PostprocessingConfig
 from .detections import Detection
 
 
-def claimed_cells(parts: Sequence[Detection], to_output: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """uint8 on the foreground's grid: 1 on and beside the parts' masks."""
-    to_cells = np.linalg.inv(to_output)
-    masks = (Region(part.region.x, part.region.y, part.region.pixels.view(np.uint8)).warped(to_cells) for part in parts)
-    return cv2.dilate(union(masks, (0, 0, shape[1], shape[0])), np.ones((3, 3), np.uint8))
+def claimed_cells(
+    parts: Sequence[Detection], to_output: np.ndarray, size: tuple[int, int], shape: tuple[int, ...]
+) -> np.ndarray:
+    """uint8 on the foreground's grid: 1 on and beside the parts' masks, which are in an image of ``size``."""
+    masks = union((part.region for part in parts), (0, 0, *size))
+    cells = poses.warp(masks, to_output, (shape[1], shape[0]), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    return cv2.dilate(cells, np.ones((3, 3), np.uint8))
 
 
 def unknown_objects(

@@ -5,11 +5,14 @@ Angles are degrees, counter-clockwise as seen on screen. A matrix is a 3x3 affin
 A part is *upright* when its axis points along +x.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+
+_IDENTITY = np.eye(3)
 
 
 class Pose(NamedTuple):
@@ -22,7 +25,9 @@ class Pose(NamedTuple):
 
 
 def translation(x: float, y: float) -> np.ndarray:
-    return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], float)
+    matrix = _IDENTITY.copy()
+    matrix[0, 2], matrix[1, 2] = x, y
+    return matrix
 
 
 def scaling(x: float, y: float) -> np.ndarray:
@@ -46,6 +51,9 @@ def crop_to_image(pose: Pose, size: tuple[int, int], length: float) -> np.ndarra
     return translation(pose.x, pose.y) @ rotation(pose.angle) @ centred
 
 
+_TO_INDICES, _FROM_INDICES = translation(-0.5, -0.5)[:2], translation(0.5, 0.5)  # OpenCV's centres are whole numbers
+
+
 def warp(
     pixels: np.ndarray,
     matrix: np.ndarray,
@@ -55,16 +63,19 @@ def warp(
     fill: Sequence[float] = (0,),
 ) -> np.ndarray:
     """Draw ``pixels`` through ``matrix`` on a new image of ``size`` (width, height)."""
-    between_indices = translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5)  # OpenCV's centres are whole numbers
-    return cv2.warpAffine(pixels, between_indices[:2], size, flags=interpolation, borderMode=border, borderValue=fill)
+    between_indices = _TO_INDICES @ matrix @ _FROM_INDICES
+    return cv2.warpAffine(pixels, between_indices, size, flags=interpolation, borderMode=border, borderValue=fill)
 
 
 def bounds(matrix: np.ndarray, box: tuple[float, float, float, float]) -> tuple[int, int, int, int]:
     """The whole pixels (x, y, width, height) that hold the mapped ``box`` (x, y, width, height)."""
     x, y, width, height = box
-    corners = apply(matrix, np.array([[x, y], [x + width, y], [x, y + height], [x + width, y + height]]))
-    low, high = np.floor(corners.min(0)), np.ceil(corners.max(0))
-    return int(low[0]), int(low[1]), max(1, int(high[0] - low[0])), max(1, int(high[1] - low[1]))
+    columns, rows = (
+        [a * across + b * down + c for across in (x, x + width) for down in (y, y + height)]
+        for a, b, c in matrix[:2].tolist()
+    )
+    left, top = math.floor(min(columns)), math.floor(min(rows))
+    return left, top, max(1, math.ceil(max(columns)) - left), max(1, math.ceil(max(rows)) - top)
 
 
 def pose_of_mask(mask: np.ndarray, aspect: float = 0) -> Pose:

@@ -165,5 +165,5 @@ def joined_masks(masks: Sequence[Region]) -> Region:
 
 def boxes_meet(boxes: np.ndarray, box: Sequence[int] | np.ndarray) -> np.ndarray:
     """(N,) bool: which of ``boxes`` (N, 4) overlap ``box``. All are (x, y, width, height)."""
-    low, high = boxes[:, :2], boxes[:, :2] + boxes[:, 2:]
-    return ((low < np.add(box[:2], box[2:])) & (high > box[:2])).all(1)
+    (x, y, width, height), (left, top, wide, high) = boxes.T, box
+    return (x < left + wide) & (y < top + high) & (x + width > left) & (y + height > top)
