@@ -45,8 +45,9 @@ def _one_part(
     assert second.view is not None
     x, y = np.subtract(first.view.centre, second.view.centre)
     along, across = along_and_across(x, y, np.array(first.angle))
-    distance = np.hypot(along / length, across / width)
     turn = abs(wrapped(np.array(first.angle - second.angle), period))
+    # Each arm of a bent part has a pose of its own, whose centre lies off the other's axis.
+    distance = np.hypot(along / length, across / max(width, length * np.sin(np.radians(turn)) / 2))
     if distance >= config.fragment_max_distance or turn > config.fragment_max_angle:
         return False
     shared = first.region.shared_area(second.region)

@@ -172,3 +172,10 @@ def test_a_small_piece_with_bare_belt_around_it_is_an_object_of_its_own(score, c
     cover = [piece(50, 20, -3)] * covered
     split = split_loose_pieces([found, *cover], DECODER, 1, DEFAULTS)
     assert [each.region.box[2] for each in split] == widths
+
+
+@pytest.mark.parametrize(("turn", "count"), [(50, 1), (0, 2)])
+def test_the_arms_of_a_bent_part_join_but_pieces_side_by_side_do_not(turn, count):
+    first, second = piece(0, 50, 3), piece(60, 50, 3, angle=turn)
+    off_axis = replace(second.view, matrix=poses.translation(15, 20) @ first.view.matrix)
+    assert len(join_fragments([first, replace(second, view=off_axis)], DECODER, 1, DEFAULTS)) == count
