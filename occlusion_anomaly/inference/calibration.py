@@ -30,6 +30,7 @@ from .score_statistics import outlier_limit, upper_limit, weigh_scores
 
 logger = logging.getLogger(__name__)
 UNSURE_RATE = 0.05  # of the good parts that show well enough to pass
+PASTED_UNSURE_RATE = 0.1  # pasted parts differ more than real ones do
 MIN_PILE_PARTS = 10
 MAX_MEASURED_PHOTOS, MAX_KEPT_PARTS = 30, 400
 VISIBLE = "visible_fraction"
@@ -104,17 +105,17 @@ def with_all_scores(manifest: Manifest) -> Manifest:
     return manifest.with_rule(weights=dict.fromkeys(possible, 0.0) | config.rule.weights)
 
 
-def with_weights(manifest: Manifest, good: Table, in_doubt: bool = False) -> Manifest:
+def with_weights(manifest: Manifest, good: Table, unless_worse: bool = False) -> Manifest:
     """Weigh the named scores, on the `score_table` of ``good`` parts and on the model's synthetic defects."""
     head = manifest.with_rule(weights={HEAD_SCORE: 1.0}).postprocessing.rule
     defective = {name: np.array(values) for name, values in manifest.calibration.synthetic_defects.items()}
     tables = [{**table, HEAD_SCORE: total_scores(table, head)} for table in (good, defective)]
     of_good, of_defective = ({k: v for k, v in table.items() if k != VISIBLE} for table in tables)
-    weights, offsets = weigh_scores(of_good, of_defective, in_doubt)
+    weights, offsets = weigh_scores(of_good, of_defective, unless_worse)
     return manifest.with_rule(weights=weights, offsets=offsets)
 
 
-def with_limits(manifest: Manifest, good: Table, **calibration: Any) -> Manifest:
+def with_limits(manifest: Manifest, good: Table, unsure_rate: float = UNSURE_RATE, **calibration: Any) -> Manifest:
     """Set the threshold and the unsure margin from the `score_table` of good parts.
 
     The margin is at least what the graphs may score below the PyTorch weights, so that none passes what those reject.
@@ -123,9 +124,16 @@ def with_limits(manifest: Manifest, good: Table, **calibration: Any) -> Manifest
     rule = manifest.postprocessing.rule
     scores = total_scores(good, rule)
     threshold, clear = upper_limit(scores, record.false_reject), scores[good[VISIBLE] >= rule.min_visible]
-    passing = upper_limit(clear if len(clear) >= MIN_PILE_PARTS else scores, UNSURE_RATE)
+    passing = upper_limit(clear if len(clear) >= MIN_PILE_PARTS else scores, unsure_rate)
     margin = max(manifest.graphs.score_drop if manifest.graphs else 0.0, threshold - passing)
     return structs.replace(manifest.with_rule(threshold=threshold, unsure_margin=margin), calibration=record)
+
+
+def with_pasted_limits(manifest: Manifest, good: Table) -> Manifest:
+    """From the head's score alone. Pasting bends and marks parts, so the further scores' highest values are its own."""
+    offsets = manifest.postprocessing.rule.offsets
+    capped = {name: np.minimum(values, offsets.get(name, np.inf)) for name, values in good.items()}
+    return with_limits(manifest, capped, PASTED_UNSURE_RATE)
 
 
 def good_parts_in(inspector: Inspector, scenes: Sequence[RealScene], progress: bool) -> list[tuple[Path, Part]]:

@@ -11,7 +11,7 @@ from ..postprocessing.config import HEAD_SCORE
 MAX_OCCLUSION_CORRECTION = 2.0
 MIN_ABOVE = 3  # scores above the one that becomes a limit, so that no single odd one decides it
 OUTLIER = 4.0  # robust standard deviations above the median
-OFFSET, GAIN = 1.5, 2.0  # in standard deviations: from where a further score counts, and how much beside the head's
+OFFSET, GAIN = 1.0, 2.0  # in standard deviations: from where a further score counts, and how much beside the head's
 CHANCE = 0.6  # a gain in recall of this much over the root of the number of good parts may be luck
 MAX_LOSS = 0.02  # in recall
 MIN_SPREAD = 0.02
@@ -62,12 +62,12 @@ def _median_and_spread(scores: np.ndarray) -> tuple[float, float]:
 
 
 def weigh_scores(
-    good: Mapping[str, np.ndarray], defective: Mapping[str, np.ndarray], in_doubt: bool = False
+    good: Mapping[str, np.ndarray], defective: Mapping[str, np.ndarray], unless_worse: bool = False
 ) -> tuple[dict[str, float], dict[str, float]]:
     """A `VerdictRule`'s weights and offsets, from the named scores of good and of defective parts.
 
-    A score is added to the head's if more defects are then caught at the same false-reject rates, and ``in_doubt``
-    unless fewer are. One that is noise for this part, as the surface is where parts glint, is left out.
+    A score is added to the head's if more defects are then caught at the same false-reject rates; with ``unless_worse``
+    it is enough that no fewer are. One that is noise for this part, as the surface is where parts glint, is left out.
     """
 
     def recall(totals: Sequence[np.ndarray]) -> float:
@@ -80,6 +80,6 @@ def weigh_scores(
         median, spread = _median_and_spread(good[name])
         offset, weight = median + OFFSET * spread, GAIN * _median_and_spread(good[HEAD_SCORE])[1] / spread
         more = [t + weight * np.maximum(s[name] - offset, 0) for t, s in zip(totals, (good, defective), strict=True)]
-        if recall(more) > recall(totals) + (-MAX_LOSS if in_doubt else CHANCE / math.sqrt(len(totals[0]))):
+        if recall(more) > recall(totals) + (-MAX_LOSS if unless_worse else CHANCE / math.sqrt(len(totals[0]))):
             weights[name], offsets[name], totals = round(weight, 4), round(offset, 4), more
     return weights, offsets

@@ -8,6 +8,7 @@ import pytest
 from conftest import config
 from msgspec import structs
 
+from occlusion_anomaly.inference.calibration import with_pasted_limits
 from occlusion_anomaly.inference.score_statistics import weigh_scores
 from occlusion_anomaly.postprocessing.bend import bend, mean_outline
 from occlusion_anomaly.postprocessing.config import DEFAULTS
@@ -110,3 +111,11 @@ def test_a_score_that_is_noise_gets_no_weight():
     defective["useful"][1000:] += 3
     weights, offsets = weigh_scores(good, defective)
     assert (set(weights), set(offsets)) == ({"head", "useful"}, {"useful"})
+
+
+def test_marks_of_pasting_in_a_further_score_do_not_loosen_the_limits(inspector):
+    random = np.random.default_rng(0)
+    pasted = {"head": random.normal(size=4000), "bend": random.exponential(3, 4000), "visible_fraction": np.ones(4000)}
+    manifest = inspector.manifest.with_rule(weights={"head": 1.0, "bend": 2.0}, offsets={"bend": 1.0})
+    rule = with_pasted_limits(manifest.with_calibration(false_reject=0.02), pasted).postprocessing.rule
+    assert rule.threshold == pytest.approx(2.05, abs=0.15)  # the normal distribution's 98th percentile

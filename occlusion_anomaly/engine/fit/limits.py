@@ -28,7 +28,7 @@ from ...inference.calibration import (
     calibrate_on_piles,
     score_table,
     with_all_scores,
-    with_limits,
+    with_pasted_limits,
     with_weights,
 )
 from ...inference.inspector import Inspector
@@ -65,7 +65,7 @@ def set_threshold(folder: Path, manifest: Manifest, trainer: Trainer, data: Trai
     inspector = open_inspector(folder, manifest, trainer.cfg)
     records = good_records(data.dataset)
     photos = [read_record_image(record) for record in records]
-    inspector.use(with_good_looks(inspector, records, photos, trainer.cfg))
+    inspector.use(with_outlines_and_surfaces(inspector, records, photos, trainer.cfg))
     held_out = finest_held_out(trainer.cfg, data.dataset, data.library)
     save_library(folder / HELD_OUT_LIBRARY, held_out)
     manifest, _ = from_pasted_scenes(inspector, held_out, trainer, progress)
@@ -106,7 +106,7 @@ def good_records(dataset: Dataset) -> list[Record]:
     return evenly([record for record in dataset.records if _good_masks(record)], MAX_PHOTOS)
 
 
-def with_good_looks(
+def with_outlines_and_surfaces(
     inspector: Inspector,
     records: Sequence[Record],
     photos: Sequence[np.ndarray],
@@ -151,7 +151,7 @@ def from_pasted_scenes(
     manifest = manifest.with_calibration(synthetic_defects=saved)
     manifest = manifest.with_rule(occlusion_correction=occlusion_correction(good[HEAD_SCORE], good[VISIBLE]))
     # Pasting leaves marks that only the further scores see, so these scenes understate what those scores are worth.
-    return with_limits(with_weights(manifest, good, in_doubt=True), good), good
+    return with_pasted_limits(with_weights(manifest, good, unless_worse=True), good), good
 
 
 def finest_held_out(cfg: CfgNode, dataset: Dataset, library: PartLibrary) -> PartLibrary:

@@ -12,6 +12,7 @@ from ...inference.calibration import (
     score_table,
     total_scores,
     with_limits,
+    with_pasted_limits,
     with_weights,
 )
 from ...inference.score_statistics import outlier_limit, upper_limit
@@ -46,7 +47,7 @@ def with_real_parts(
     if has_real:
         table = {name: values[scores <= outlier_limit(scores)] for name, values in table.items()}
         manifest = manifest.with_calibration(source="real piles", parts=len(table[VISIBLE]))
-    manifest = with_limits(manifest, table)
+    manifest = (with_limits if has_real else with_pasted_limits)(manifest, table)
     rule = manifest.postprocessing.rule
     good, bad = total_scores(score_table([*unseen, *trained]), rule), total_scores(real, rule)
     if len(good) < MIN_PILE_PARTS:

@@ -22,7 +22,7 @@ from ...inference.quality.conditions import with_further_classes
 from ...io.labels.dataset import Dataset, singular
 from ...io.manifest import Manifest
 from ...postprocessing.config import HEAD_SCORE, MeanOutline
-from ..fit.limits import good_records, with_good_looks
+from ..fit.limits import good_records, with_outlines_and_surfaces
 from ..fit.preparation import MIN_PARTS
 from .corrections import CorrectedPhoto
 
@@ -123,7 +123,7 @@ def with_class_lists(inspector: Inspector, old: Manifest, new: Dataset, cfg: Cfg
     photos = [read_record_image(record) for record in records]
     outlines = tuple(_lowered(each, growth // 2) for each in old.postprocessing.outlines)
     config = structs.replace(inspector.manifest.postprocessing, outlines=outlines, surfaces=old.postprocessing.surfaces)
-    manifest = with_good_looks(inspector, records, photos, cfg, config)
+    manifest = with_outlines_and_surfaces(inspector, records, photos, cfg, config)
     return manifest.with_quality(
         conditions=conditions and with_further_classes(conditions, photos, inspector.predictor)
     )

@@ -31,7 +31,7 @@ from ...io.manifest import WEIGHTS, Manifest
 from ...modeling.devices import on_available_device
 from ...visualization.fit_page import describe_threshold
 from ..fit.finishing import export_graphs, good_photos, write_pictures, write_record
-from ..fit.limits import finest_held_out, from_pasted_scenes, good_records, open_inspector, with_good_looks
+from ..fit.limits import finest_held_out, from_pasted_scenes, good_records, open_inspector, with_outlines_and_surfaces
 from ..fit.preparation import prepare
 from ..fit.run import check_schedule, seeded, use_segmenter
 from ..timed_trainer import Budget
@@ -107,7 +107,9 @@ def refine(
                 inspector.use(with_class_lists(inspector, old.manifest, added, cfg, growth))
             elif fitted_on:
                 records = good_records(fitted_on)
-                inspector.use(with_good_looks(inspector, records, list(map(read_record_image, records)), cfg))
+                inspector.use(
+                    with_outlines_and_surfaces(inspector, records, list(map(read_record_image, records)), cfg)
+                )
             inspector.use(inspector.manifest.with_calibration(source="pasted scenes", parts=len(held_out.specimens)))
             finest = _finest(old.folder, cfg, library, fitted_on, bool(new))
             save_library(folder / layout.HELD_OUT_LIBRARY, finest)
