@@ -15,7 +15,7 @@ from .data.extraction.segmenter import DEFAULT_SEGMENTER
 from .errors import FileError, InputError
 from .postprocessing.config import DEFAULTS
 
-DEFAULT_CONFIG = "oriented_R_18.yaml"
+DEFAULT_CONFIG = "oriented_R_18_narrow.yaml"
 
 # iopath, which opens Detectron2's files, has a telemetry hook.
 PathManager.set_logging(False)
@@ -33,6 +33,9 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.CPU_BFLOAT16 = True
     # The names of the classes. If it is empty, they are those of the first dataset in DATASETS that has as many.
     node.CLASS_NAMES = []
+    # The share of ResNet-18's channels that the two networks of the oriented model have. Below 1, the plugin's Trainer
+    # prunes timm:// weights to fit, on the first training images.
+    node.WIDTH = 1.0
 
     # Measured from the training photos when SCENES.ENABLED is set and IMAGE_SCALE is 0.
     node.PARTS = CfgNode()
@@ -84,6 +87,8 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     node.PASTE.BLEMISHES = 0.0
     # Share of pasted good parts that get synthetic defects, and so count as defective.
     node.PASTE.DAMAGE = 0.0
+    # The kinds of those, by their names in data/synthesis/defects.py, each as often as it is listed. Empty means all.
+    node.PASTE.DEFECTS = []
     # Share of piles that get a synthetic foreign object too. It covers parts, and has no label.
     node.PASTE.FOREIGN = 0.0
 

@@ -90,10 +90,13 @@ class UltralyticsYOLO(nn.Module):
         device = next(self.parameters()).device
         images = [each["image"].to(device) / 255 for each in batched_inputs]
         if self.image_scale and not self.training:
-            sizes = [[round(each[side] * self.image_scale) for side in ("height", "width")] for each in batched_inputs]
-            scaled = zip(images, sizes, strict=True)
+            wanted = [[round(each[side] * self.image_scale) for side in ("height", "width")] for each in batched_inputs]
+            scaled = zip(images, wanted, strict=True)
             images = [F.interpolate(image[None], size, mode="bilinear", antialias=True)[0] for image, size in scaled]
-        batch = ImageList.from_tensors(images, 32)
+        sizes = [image.shape[1:] for image in images]
+        # A black margin would be taken for a part.
+        padded = [F.pad(image, (0, -image.shape[2] % 32, 0, -image.shape[1] % 32), "replicate") for image in images]
+        batch = ImageList.from_tensors(padded)
         pixels = batch.tensor.contiguous(memory_format=torch.channels_last)
         if self.training:
             with torch.autocast("cpu", torch.bfloat16, enabled=self.cpu_bfloat16):
@@ -101,7 +104,7 @@ class UltralyticsYOLO(nn.Module):
             raw = {key: value.float() if isinstance(value, Tensor) else value for key, value in raw.items()}
             labels = self._labels([each["instances"].to(device) for each in batched_inputs], pixels)
             return {"loss_yolo": self.network.loss(labels, raw)[0].sum() / len(pixels)}
-        outputs = zip(self.network(pixels)[0], batch.image_sizes, batched_inputs, strict=True)
+        outputs = zip(self.network(pixels)[0], sizes, batched_inputs, strict=True)
         return [{"instances": self._detections(*each)} for each in outputs]
 
     def _labels(self, targets: Sequence[Instances], pixels: Tensor) -> dict[str, Tensor]:

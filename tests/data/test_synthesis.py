@@ -9,6 +9,7 @@ from detectron2.data import DatasetCatalog
 from detectron2.data import transforms as T
 from detectron2.data.datasets import register_coco_instances
 
+from occlusion_anomaly import InputError
 from occlusion_anomaly.config import DEFAULT_CONFIG, config_file, load_config
 from occlusion_anomaly.data import Paste, RandomPaste, RotatePasteMapper, SceneMapper, StepRotation, dataset_records
 from occlusion_anomaly.data.extraction.cutouts import lift, upright
@@ -19,6 +20,7 @@ from occlusion_anomaly.data.synthesis.paste import Shadow, place
 from occlusion_anomaly.data.synthesis.variation import Variation, blemished, measure_variation, reshaped
 from occlusion_anomaly.data.targets import build_targets
 from occlusion_anomaly.engine.fit.preparation import prepare
+from occlusion_anomaly.structures.parts import REASONS
 from occlusion_anomaly.structures.poses import Pose
 from occlusion_anomaly.structures.regions import Region, distance_to
 
@@ -262,3 +264,14 @@ def test_parts_side_by_side_touch_without_covering_each_other_and_share_a_tone(s
         assert (masks[index] & others).sum() <= 0.06 * masks[index].sum()
         assert distance_to(others)[masks[index]].min() < 5
         assert np.median(layers[index].pixels[layers[index].whole.pixels, 1]) == pytest.approx(150, abs=3)
+
+
+def test_only_the_listed_kinds_of_defect_are_drawn(good_keys):
+    paste = ["OCCLUSION_ANOMALY.PASTE.DAMAGE", 1.0, "OCCLUSION_ANOMALY.PASTE.DEFECTS", ["stain"]]
+    cfg = load_config(config_file(DEFAULT_CONFIG), [*OFFLINE, *paste])
+    library = prepare(good_keys, cfg)[1]
+    reasons = torch.cat([SceneMapper(cfg, library)({})["instances"].gt_reasons for _ in range(3)])
+    assert set(reasons.tolist()) == {REASONS.index("surface")}
+    cfg.OCCLUSION_ANOMALY.PASTE.DEFECTS = ["rust"]
+    with pytest.raises(InputError, match="rust"):
+        SceneMapper(cfg, library)

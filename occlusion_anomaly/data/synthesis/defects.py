@@ -9,6 +9,7 @@ from functools import cache, partial
 import cv2
 import numpy as np
 
+from ...errors import InputError
 from ...structures import poses
 from ...structures.parts import REASONS, Reason
 from ...structures.regions import Region, distance_to, opaque
@@ -119,7 +120,7 @@ def bend(canvas: DefectCanvas) -> Damaged:
     """
     distance, pivot = canvas.beyond(*np.random.uniform(0.1, 0.5, pick((1, 4))), crosswise=1)
     ramp = np.clip(distance / (log_uniform(0.03, 0.15) * canvas.length) + 0.5, 0, 1)
-    angle = ramp * np.float32(np.radians(log_uniform(7, 38)) * either_sign())
+    angle = ramp * np.float32(np.radians(log_uniform(7, 65)) * either_sign())
     places = canvas.x - pivot[0] + 1j * (canvas.y - pivot[1])
     straight = places[canvas.mask]
     bent = straight * np.exp(-1j * angle[canvas.mask])
@@ -232,9 +233,16 @@ KINDS: dict[Kind, tuple[float, Reason]] = {
     swap: (0.04, "surface"),
 }
 #: See `DefectCanvas`. The time that a kind takes grows with it.
-ROOM: dict[Kind, float] = {crack: 0.15, bend: 0.12, crush: 0.1, bow: 0.07, limb: 0.07, dent: 0.06, burr: 0.06}
+ROOM: dict[Kind, float] = {crack: 0.15, bend: 0.18, crush: 0.1, bow: 0.07, limb: 0.07, dent: 0.06, burr: 0.06}
 SMALL_KINDS = (shave, limb, dent, burr, spot, scratch, scuff, scuff, swap)
 SMALL = 0.04  # of the part's area
+
+
+def kind_named(name: str) -> Kind:
+    kinds = {kind.__name__: kind for kind in KINDS}
+    if name not in kinds:
+        raise InputError(f"a kind of defect is one of {', '.join(kinds)}, not {name!r}")
+    return kinds[name]
 
 
 def _draw_kind(kinds: dict[Kind, tuple[float, Reason]]) -> Kind:

@@ -17,7 +17,8 @@ from ..extraction.cutouts import FOREIGN, Cutout, without_rim
 from ..targets import Layer
 from .arrangement import pile_centres, slid_clear
 from .backgrounds import background_colour
-from .defects import add_defect
+from .defect_canvas import Kind
+from .defects import add_defect, kind_named
 from .foreign import foreign_object
 from .rotation import StepRotation, build_rotation
 from .sampling import log_uniform, pick, smooth_noise
@@ -96,6 +97,7 @@ class RandomPaste(T.Augmentation):
         shadow: float = 1.0,
         tilt: float = 1.0,
         damage_share: float = 0.0,
+        defect_kinds: Sequence[Kind] = (),
         foreign_share: float = 0.0,
         reflection_share: float = 0.0,
         blemish_share: float = 0.0,
@@ -108,7 +110,7 @@ class RandomPaste(T.Augmentation):
             raise InputError(f"the paste count must be (fewest, most), not {count}")
         self.draw_cutout, self.count, self.rotation = draw_cutout, count, rotation
         self.foreign_share, self.reflection_share, self.blemish_share = foreign_share, reflection_share, blemish_share
-        self.contact_share, self.trim_share = contact_share, trim_share
+        self.contact_share, self.trim_share, self.defect_kinds = contact_share, trim_share, defect_kinds
         self.shading, self.shadow, self.tilt, self.damage_share = shading, shadow, tilt, damage_share
 
     @classmethod
@@ -121,6 +123,7 @@ class RandomPaste(T.Augmentation):
             "shadow": node.SHADOW,
             "tilt": node.TILT,
             "damage_share": node.DAMAGE,
+            "defect_kinds": list(map(kind_named, node.DEFECTS)),
             "foreign_share": node.FOREIGN,
             "reflection_share": node.REFLECTIONS,
             "blemish_share": node.BLEMISHES,
@@ -166,7 +169,7 @@ class RandomPaste(T.Augmentation):
             if np.random.rand() < self.blemish_share:
                 cutout = blemished(cutout)
             if cutout.category_id != FOREIGN and not cutout.defective and np.random.rand() < self.damage_share:
-                cutout = add_defect(cutout)
+                cutout = add_defect(cutout, pick(self.defect_kinds) if self.defect_kinds else None)
             angle = self.rotation.draw_angle() if self.rotation else cutout.photo_angle
             if side_by_side and layers:
                 layers.append(self._beside(layers, _relit(cutout, shading), angle, 0.5 * tilt))
