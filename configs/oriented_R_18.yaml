@@ -1,4 +1,4 @@
-# What `occlusion-anomaly fit` trains: oriented proposals and the upright head, on piles pasted from good parts.
+# Oriented proposals and the upright head, on piles pasted from good parts.
 # The scale, the crop's size and the number of classes are measured from the training photos.
 VERSION: 2
 MODEL:

@@ -14,8 +14,9 @@ def main() -> None:
     parser.add_argument("data", type=Path, metavar="SET_DIR", help="laid out as datasets/README.md says")
     parser.add_argument("--out", type=Path, default=Path("output/speed"))
     parser.add_argument("--images", type=int, nargs="+", default=[1000], metavar="N", help="folder sizes to inspect")
+    parser.add_argument("--quick", action="store_true", help="only the comparison with YOLO26n-seg")
     args = parser.parse_args()
-    for table in benchmark_speed(args.model, args.data, args.out, args.images):
+    for table in benchmark_speed(args.model, args.data, args.out, args.images, args.quick):
         print(table, end="\n\n", flush=True)
 
 

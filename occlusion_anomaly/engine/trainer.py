@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,9 @@ from ..data.mapper import InferenceMapper
 from ..evaluation import AnomalyEvaluator, LocalizationEvaluator
 from ..evaluation.coco import build_coco_evaluator
 from ..modeling.devices import on_available_device
+from ..modeling.weights import TIMM_PREFIX
 from .solver import build_optimizer, freeze_norm_statistics
+from .starting_weights import load_pruned
 
 
 class Trainer(DefaultTrainer):
@@ -43,6 +46,13 @@ class Trainer(DefaultTrainer):
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self.checkpointer = DetectionCheckpointer(model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self))
         self.register_hooks(self.build_hooks())
+
+    def resume_or_load(self, resume: bool = True) -> None:
+        is_narrow = self.cfg.OCCLUSION_ANOMALY.WIDTH < 1 and self.cfg.MODEL.WEIGHTS.startswith(TIMM_PREFIX)
+        if is_narrow and not (resume and self.checkpointer.has_checkpoint()):
+            load_pruned(self.checkpointer.model, self.cfg, chain.from_iterable(self._batches()))
+        else:
+            super().resume_or_load(resume)
 
     def _batches(self) -> Iterator[list[Record]]:
         """A generator, so that it starts only once resuming has set the iteration and the seed."""

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
@@ -17,11 +16,10 @@ from ..inference.quality.drift import with_gain
 from ..io.files import read_json
 from ..io.manifest import Manifest
 from ..postprocessing.config import DEFAULTS, PostprocessingConfig
-from ..postprocessing.detections import Detection, judge
+from ..postprocessing.detections import Detection
 from ..postprocessing.picking import with_pick_order
-from ..postprocessing.pipeline import at_network_scale
-from ..postprocessing.region_of_interest import blanked_outside, clipped_to, on_grid
-from ..postprocessing.surface import with_surface_score
+from ..postprocessing.predictor import Predictor
+from ..postprocessing.region_of_interest import blanked_outside, on_grid
 from ..structures.instances import parts_to_instances
 from ..structures.parts import Part
 from .blocks import Normalise
@@ -93,6 +91,8 @@ class OcclusionAnomalyRCNN(nn.Module):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         node, backbone = cfg.OCCLUSION_ANOMALY, build_backbone(cfg)
+        if node.WIDTH != 1 and cfg.MODEL.ROI_HEADS.NAME:
+            raise InputError("OCCLUSION_ANOMALY.WIDTH narrows only the model with oriented proposals")
         return {
             "backbone": backbone,
             "proposal_generator": build_proposal_generator(cfg, backbone.output_shape()),
@@ -137,11 +137,8 @@ class OcclusionAnomalyRCNN(nn.Module):
             if conditions := manifest.image_quality.conditions:
                 gain = conditions.gain[::-1] if self.image_format == "RGB" else conditions.gain
                 image, scale = with_gain(image, np.array(gain)), scale / conditions.zoom
-        found = clipped_to(self.detect(at_network_scale(image, scale, size), size, config, inside), inside)
-        if config.surfaces:
-            photo = cv2.resize(image, size)
-            found = [with_surface_score(detection, photo, config) for detection in found]
-        return with_pick_order([judge(detection, config, self.categories, size) for detection in found], millimetres)
+        predictor = Predictor(self.detect, scale, "BGR", config, self.categories)  # so it keeps the channels' order
+        return with_pick_order(predictor(image, inside=inside, size=size), millimetres)
 
     @torch.no_grad()
     def detect(

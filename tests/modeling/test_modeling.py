@@ -103,7 +103,7 @@ def test_the_lazy_config_is_the_same_model():
         load_lazy_config(config_file("mask_rcnn_R_101_FPN_lazy.py"), ["train.max_itr=7"])
 
 
-@pytest.mark.parametrize(("name", "depth"), [(DEFAULT_CONFIG, 18), ("mask_rcnn_R_50_FPN.yaml", 50)])
+@pytest.mark.parametrize(("name", "depth"), [("oriented_R_18.yaml", 18), ("mask_rcnn_R_50_FPN.yaml", 50)])
 def test_timm_weights_compute_what_torchvision_does(tmp_path, name, depth):
     reference = torchvision.models.get_model(f"resnet{depth}")
     reference(torch.randn(2, 3, 64, 64))  # gives the norms statistics of their own

@@ -14,7 +14,7 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from occlusion_anomaly.baselines import yolo  # noqa: F401  (registers the meta-architecture)
-from occlusion_anomaly.config import config_file, load_config
+from occlusion_anomaly.config import DEFAULT_CONFIG, config_file, load_config
 from occlusion_anomaly.data import SceneMapper, register_dataset
 from occlusion_anomaly.engine.fit.preparation import prepare
 from occlusion_anomaly.engine.timed_trainer import Budget, TimedTrainer
@@ -50,7 +50,7 @@ ROWS = (
     Row("YOLOv2", "no rotation", "paper/yolov2.yaml", NO_ROTATION),
     Row("YOLOv3", "rotation and paste", "paper/yolov3.yaml"),
     Row("YOLOv3", "no rotation", "paper/yolov3.yaml", NO_ROTATION),
-    Row("Default of fit", "rotation and paste", "oriented_R_18.yaml"),
+    Row("Default of fit", "rotation and paste", DEFAULT_CONFIG),
 )
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -20,17 +21,17 @@ from tabulate import tabulate
 from occlusion_anomaly.baselines.yolo import ultralytics_tasks
 from occlusion_anomaly.config import DEFAULT_CONFIG, config_file, load_config
 from occlusion_anomaly.data import RotatePasteMapper, SceneMapper, StepRotation
-from occlusion_anomaly.deploy.onnx_graphs import to_onnx
+from occlusion_anomaly.deploy.onnx_graphs import quantised, to_onnx
 from occlusion_anomaly.engine.fit.preparation import prepare
 from occlusion_anomaly.engine.timed_trainer import Budget, TimedTrainer
 from occlusion_anomaly.inference.inspector import Inspector
 from occlusion_anomaly.inference.openvino_backend import Graph
-from occlusion_anomaly.io.images import read_image, write_image
+from occlusion_anomaly.io.images import list_files, read_image, write_image
 from occlusion_anomaly.io.labels.load import load_labels
 
 from .accuracy import run_measured
 
-ROUNDS = 3
+ROUNDS, MAX_PILES = 3, 15
 LARGE_PIXELS = 20_000_000
 Row = Sequence[Any]
 
@@ -49,16 +50,26 @@ def _milliseconds(work: Mapping[str, Callable[[Any], object]], items: Sequence[A
     return {name: 1000 * float(np.median(each)) for name, each in times.items()}
 
 
-def _bare(network: torch.nn.Module, side: int) -> Callable[[], object]:
+def _bare(network: torch.nn.Module, side: int, int8: bool = False) -> Callable[[], object]:
     """One image through OpenVINO at its default precision, with nothing before or after."""
-    pixels = np.random.rand(1, 3, side, side).astype(np.float32)
-    return partial(Graph(to_onnx(network, {"image": pixels}, [], {}), precision=None), pixels)
+    feed = {"image": np.random.rand(1, 3, side, side).astype(np.float32)}
+    graph = to_onnx(network, feed, [], {})
+    return partial(Graph(quantised(graph, [feed]) if int8 else graph, precision=None), feed["image"])
 
 
 def _yolo26() -> torch.nn.Module:
     network = ultralytics_tasks().SegmentationModel("yolo26n-seg.yaml", verbose=False).eval().fuse(verbose=False)
     network.model[-1].export, network.model[-1].format = True, "onnx"
     return network
+
+
+def beside_yolo(model: Path, images: Sequence[np.ndarray]) -> Row:
+    """YOLO sees 640 pixels a side, whatever the piles' size. Its int8 graph is quantised as ours are."""
+    plain, int8 = (_bare(_yolo26(), 640, each) for each in (False, True))
+    work = {"ours": Inspector(model), "float": lambda _: plain(), "int8": lambda _: int8()}
+    ours, *others = _milliseconds(work, images[:MAX_PILES]).values()
+    per_pixel = ours / np.median([image[..., 0].size for image in images[:MAX_PILES]]) * 1e6
+    return [f"{each:.0f}" for each in (ours, per_pixel, *others)] + [f"{ours / each:.2f}" for each in others]
 
 
 def side_by_side(model: Path, images: Sequence[np.ndarray]) -> Iterator[Row]:
@@ -86,6 +97,9 @@ def commands(model: Path, labels: Path, paths: Sequence[Path], out: Path, counts
         seconds, memory = np.median([run_measured(*arguments) for _ in range(repeats)], axis=0)
         return [name, f"{seconds:.2f}", f"{memory:.2f}"]
 
+    inspector, images = Inspector(model), list(map(read_image, paths))
+    inspector(images[0])
+    bare = timeit(lambda: list(map(inspector, images)), number=1) / len(images)
     quiet = ["--out", out / "results", "--no-progress"]
     yield row("--help", "--help", repeats=5)
     yield row("demo", "demo", *quiet)
@@ -95,6 +109,7 @@ def commands(model: Path, labels: Path, paths: Sequence[Path], out: Path, counts
         for index in range(len(list(folder.iterdir())), count):
             (folder / f"{index}{paths[0].suffix}").symlink_to(paths[index % len(paths)].resolve())
         yield row(f"inspect, {count:,} images", "inspect", model, folder, *quiet)
+        yield ["`Inspector` alone on those, decoded already", f"{count * bare:.2f}", ""]
     yield row(f"evaluate, {len(paths)} images", "evaluate", model, labels, *quiet)
     yield row("inspect, the large frame", "inspect", model, out / "large.jpg", *quiet)
 
@@ -142,12 +157,16 @@ def scenes_in_training(good: Path) -> Row:
     return ["Making scenes, against a whole step of `fit`", f"{scenes:.1f}", f"{step:.1f}", f"{scenes / step:.2f}"]
 
 
-def benchmark_speed(model: Path, data: Path, out: Path, counts: Sequence[int]) -> Iterator[str]:
-    """Markdown tables. ``data`` is a set whose piles are all of one size."""
+def benchmark_speed(model: Path, data: Path, out: Path, counts: Sequence[int], quick: bool = False) -> Iterator[str]:
+    """Markdown tables. ``data`` is a set whose piles are all of one size; ``quick`` takes a folder of images too."""
     labels = data / "piles/labels.json"
-    paths = [Path(record["file_name"]) for record in load_labels(labels).records]
+    paths = list_files(data / "piles/images" if labels.is_file() else data)
     images = [read_image(path) for path in paths]
     table = partial(tabulate, tablefmt="github", disable_numparse=True)
+    titles = ["Ours, ms", "Per megapixel", "YOLO26n-seg, ms", "Its int8 graph, ms", "Ratio", "Ratio to int8"]
+    yield table([beside_yolo(model, images)], titles)
+    if quick:
+        return
     yield table(list(side_by_side(model, images)), ["One pile", "ms", "Against YOLO26n-seg"])
     pairs = [
         large_frame(model, images, out),

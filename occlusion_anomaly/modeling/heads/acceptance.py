@@ -28,7 +28,7 @@ from ..postprocessing_keys import decoder_from_config
 from .pose_samples import sample_poses
 from .pose_votes import PoseVotes
 from .upright import UprightHead
-from .upright_network import ROI_CHANNELS, ROI_STRIDE
+from .upright_network import ROI_STRIDE
 
 POSES_PER_ROI, ROUNDS = 3, 2
 
@@ -41,7 +41,7 @@ class AcceptanceBranch(UprightHead):
         super().__init__(**kwargs)
         self.decoder, self.votes = decoder, PoseVotes(in_channels, stride, decoder)
         self.pooler = ROIAlignRotated(tuple(side // ROI_STRIDE for side in self.crop_size[::-1]), 1 / stride, 1)
-        self.lateral = conv_block(in_channels, ROI_CHANNELS, 1)
+        self.lateral = conv_block(in_channels, self.network.roi_channels, 1)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:

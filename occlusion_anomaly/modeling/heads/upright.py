@@ -43,6 +43,7 @@ class UprightHead(AnomalyHead):
         pixel_mean: Sequence[float],
         pixel_std: Sequence[float],
         blocks: Sequence[int] = (1, 1, 1),
+        width: float = 1.0,
         trunk_weights: str = "",
         score_cells: int = 4,
     ) -> None:
@@ -53,7 +54,8 @@ class UprightHead(AnomalyHead):
             raise InputError(f"SCORE_CELLS must be from 1 to the defect map's size, not {score_cells}")
         self.num_classes, self.crop_size, self.trunk_weights = num_classes, crop_size, trunk_weights
         self.cropper = RoiCropper(crop_size, part_length)
-        self.network = UprightNetwork(crop_size, num_classes, blocks, Normalise(pixel_mean, pixel_std), score_cells)
+        normalise = Normalise(pixel_mean, pixel_std)
+        self.network = UprightNetwork(crop_size, num_classes, blocks, normalise, score_cells, width)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -64,6 +66,7 @@ class UprightHead(AnomalyHead):
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
             "blocks": cfg.OCCLUSION_ANOMALY.HEAD.BLOCKS,
+            "width": cfg.OCCLUSION_ANOMALY.WIDTH,
             "trunk_weights": cfg.OCCLUSION_ANOMALY.HEAD.WEIGHTS,
             "score_cells": cfg.OCCLUSION_ANOMALY.HEAD.SCORE_CELLS,
         }

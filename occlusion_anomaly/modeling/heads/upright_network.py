@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...postprocessing.roi_cropper import HeadOutputs
-from ..backbone import shallow_resnet
+from ..backbone import narrowed, shallow_resnet
 from ..blocks import Normalise, OutputLayer, TopDown, conv_block
 
-ROI_STRIDE, ROI_CHANNELS = 8, 128  # of the features that a detector may add to a crop's
+ROI_STRIDE = 8  # of the features that a detector may add to a crop's
 
 
 def top_k_mean(defects: Tensor, cells: int) -> Tensor:
@@ -34,24 +34,34 @@ class UprightNetwork(nn.Module):
     """
 
     def __init__(
-        self, size: tuple[int, int], num_classes: int, blocks: Sequence[int], normalise: Normalise, score_cells: int
+        self,
+        size: tuple[int, int],
+        num_classes: int,
+        blocks: Sequence[int],
+        normalise: Normalise,
+        score_cells: int,
+        width: float = 1.0,
     ) -> None:
         super().__init__()
-        self.normalise, self.score_cells, resnet = normalise, score_cells, shallow_resnet(blocks)
+        self.normalise, self.score_cells, resnet = normalise, score_cells, shallow_resnet(blocks, width)
         # Detectron2 matches ImageNet weights to a backbone by the ends of their names, so these need other names.
         self.trunk = nn.ModuleList([resnet.stem, *resnet.stages])
+        res2, res3, res4 = (stage[-1].out_channels for stage in resnet.stages)
+        # The decoder costs little, so it is narrowed less.
+        coarse, eighth, quarter = (narrowed(each, (1 + 2 * width) / 3) for each in (128, 96, 48))
         rows, columns = size[1] // 16, size[0] // 16
-        self.early_position = nn.Parameter(torch.zeros(1, 64, 2 * rows, 2 * columns))
-        self.late_position = nn.Parameter(torch.zeros(1, 128, rows, columns))
-        self.outside = nn.Parameter(torch.zeros(1, 64, 1, 1))
-        self.reduce = conv_block(256, 128, 1)
-        self.context = conv_block(128, 128, dilation=2)
-        self.summary = nn.Sequential(nn.Linear(256, 128), nn.ReLU())
-        self.broadcast = nn.Linear(128, 128)
-        self.to_eighth = TopDown(128, 128, 96)
-        self.to_quarter = TopDown(96, 64, 48)
-        self.classifier = OutputLayer(128, torch.zeros(num_classes + 1))
-        self.predictor = OutputLayer(48, torch.tensor([-1.5] * 8 + [-4.0] + [0] * 3))
+        self.roi_channels = res3
+        self.early_position = nn.Parameter(torch.zeros(1, res2, 2 * rows, 2 * columns))
+        self.late_position = nn.Parameter(torch.zeros(1, coarse, rows, columns))
+        self.outside = nn.Parameter(torch.zeros(1, res2, 1, 1))
+        self.reduce = conv_block(res4, coarse, 1)
+        self.context = conv_block(coarse, coarse, dilation=2)
+        self.summary = nn.Sequential(nn.Linear(2 * coarse, coarse), nn.ReLU())
+        self.broadcast = nn.Linear(coarse, coarse)
+        self.to_eighth = TopDown(coarse, res3, eighth)
+        self.to_quarter = TopDown(eighth, res2, quarter)
+        self.classifier = OutputLayer(coarse, torch.zeros(num_classes + 1))
+        self.predictor = OutputLayer(quarter, torch.tensor([-1.5] * 8 + [-4.0] + [0] * 3))
 
     def load_trunk(self, weights: dict[str, Tensor]) -> None:
         """``weights`` are a ResNet-18's, under Detectron2's names."""
