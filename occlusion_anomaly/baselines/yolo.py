@@ -34,7 +34,9 @@ def _yolov2() -> dict[str, Any]:
         body += [[-1, 1, "Conv", [channels // 2, 1] if i % 2 else [channels, 3]] for i in range(depth)]
     fine = len(body) - 7  # the last layer at stride 16
     head = [[-1, 1, "Conv", [1024, 3]], [-1, 1, "Conv", [1024, 3]], [fine, 1, "Conv", [64, 1]], [-1, 1, "Focus", [256]]]
-    head += [[[-1, len(body) + 1], 1, "Concat", [1]], [-1, 1, "Conv", [1024, 3]], [[-1], 1, "Detect", ["nc"]]]
+    head += [[[-1, len(body) + 1], 1, "Concat", [1]], [-1, 1, "Conv", [1024, 3]]]
+    # YOLOv2 gives five boxes a cell, and this head one, which two crossing parts would have to share. So it gets four.
+    head += [[-1, 1, "nn.ConvTranspose2d", [256, 2, 2, 0]], [[-1], 1, "Detect", ["nc"]]]
     return {"backbone": body, "head": head}
 
 
