@@ -5,9 +5,13 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from conftest import config
+from conftest import MODEL, OFFLINE, config
 from msgspec import structs
 
+from occlusion_anomaly.config import DEFAULT_CONFIG, config_file, load_config
+from occlusion_anomaly.data.saved_library import read_library
+from occlusion_anomaly.engine.fit.limits import may_be_metal
+from occlusion_anomaly.engine.fit.preparation import prepare
 from occlusion_anomaly.inference.calibration import with_pasted_limits
 from occlusion_anomaly.inference.score_statistics import weigh_scores
 from occlusion_anomaly.postprocessing.bend import bend, mean_outline
@@ -119,3 +123,8 @@ def test_marks_of_pasting_in_a_further_score_do_not_loosen_the_limits(inspector)
     manifest = inspector.manifest.with_rule(weights={"head": 1.0, "bend": 2.0}, offsets={"bend": 1.0})
     rule = with_pasted_limits(manifest.with_calibration(false_reject=0.02), pasted).postprocessing.rule
     assert rule.threshold == pytest.approx(2.05, abs=0.15)  # the normal distribution's 98th percentile
+
+
+def test_steel_may_mirror_its_neighbours_and_an_orange_part_does_not(good_keys):
+    assert may_be_metal(read_library(MODEL / "library.npz"))
+    assert not may_be_metal(prepare(good_keys, load_config(config_file(DEFAULT_CONFIG), OFFLINE))[1])

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 from detectron2.config import CfgNode
 from msgspec import structs
@@ -45,7 +46,7 @@ from ...postprocessing.predictor import Predictor
 from ...postprocessing.surface import finest_zoom, fit_surface, local_contrasts, with_surface_score
 from ...structures.matching import match
 from ...structures.parts import Part
-from ...structures.regions import Region
+from ...structures.regions import Region, opaque
 from ..trainer import Trainer
 from .preparation import TrainingData
 
@@ -55,6 +56,7 @@ MAX_PHOTOS, MAX_REFERENCES = 30, 60  # the latter per class
 MIN_SCENES, MAX_SCENES, MAX_SCENE_PARTS = 20, 200, 900
 DAMAGE_SHARE = 0.4
 MAX_BACKGROUNDS = 8
+GREY = 0.12  # the saturation below which a part has no colour
 MAX_DEFECTS = 300  # whose scores are saved
 
 Reference = tuple[np.ndarray, Detection]  #: a good part, with its photo in the model's channel order
@@ -151,7 +153,18 @@ def from_pasted_scenes(
     manifest = manifest.with_calibration(synthetic_defects=saved)
     manifest = manifest.with_rule(occlusion_correction=occlusion_correction(good[HEAD_SCORE], good[VISIBLE]))
     # Pasting leaves marks that only the further scores see, so these scenes understate what those scores are worth.
-    return with_pasted_limits(with_weights(manifest, good, unless_worse=True), good), good
+    trusted = {name: values for name, values in good.items() if name != SURFACE_SCORE or not may_be_metal(held_out)}
+    return with_pasted_limits(with_weights(manifest, trusted, unless_worse=True), good), good
+
+
+def may_be_metal(library: PartLibrary) -> bool:
+    """Some part has no colour. In a real pile, bare metal glints and mirrors its neighbours as no pasted part does."""
+    saturations: dict[int, list[float]] = {}
+    for specimen in library.specimens:
+        pixels = specimen.cutout.region.pixels
+        saturation = cv2.cvtColor(np.ascontiguousarray(pixels[..., :3]), cv2.COLOR_BGR2HSV)[..., 1]
+        saturations.setdefault(specimen.category_id, []).append(np.median(saturation[opaque(pixels)]))
+    return any(np.median(each) < GREY * 255 for each in saturations.values())
 
 
 def finest_held_out(cfg: CfgNode, dataset: Dataset, library: PartLibrary) -> PartLibrary:

@@ -38,9 +38,13 @@ def with_real_parts(
     repeats = math.ceil(len(synthetic.get(VISIBLE, [0])) / max(1, len(defective)))  # so that both kinds weigh the same
     both = {name: synthetic.get(name, []) + np.tile(values, repeats).tolist() for name, values in real.items()}
     # Training has fitted the head alone, so the other scores of trained parts are as true as any.
-    photographed = score_table([*unseen, *trained]) if len(unseen) + len(trained) >= MIN_PILE_PARTS else pasted
-    weighed = with_weights(manifest.with_calibration(synthetic_defects=both or synthetic), photographed, not has_real)
-    manifest = weighed.with_calibration(synthetic_defects=synthetic)
+    photographed = pasted
+    if len(unseen) + len(trained) >= MIN_PILE_PARTS:
+        photographed = score_table([*unseen, *trained])
+        manifest = with_weights(
+            manifest.with_calibration(synthetic_defects=both or synthetic), photographed, not has_real
+        )
+        manifest = manifest.with_calibration(synthetic_defects=synthetic)
     if not has_real:  # pasting leaves marks on a surface, which would now weigh as much as real ones
         table = {k: np.resize(photographed[k], len(v)) if k == SURFACE_SCORE else v for k, v in table.items()}
     scores = total_scores(table, manifest.postprocessing.rule)

@@ -57,6 +57,7 @@ OCCLUSION_ANOMALY:
     - 1
     - 8
     DAMAGE: 0.6
+    DEFECTS: []
     ENABLED: true
     FOREIGN: 0.3
     REFLECTIONS: 0.25
@@ -68,7 +69,7 @@ OCCLUSION_ANOMALY:
     - 1
     - 1
     - 1
-    CHANNELS: 96
+    CHANNELS: 64
     DOWNSCALE: 2
   ROTATION:
     ENABLED: true
@@ -85,6 +86,7 @@ OCCLUSION_ANOMALY:
     FROZEN_NORM_SHARE: 0.2
     OPTIMIZER: Muon
     RESNET_LR_FACTOR: 1.0
+  WIDTH: 0.5
   YOLO:
     VERSION: 3
     WIDTH: 1.0
