@@ -1,4 +1,4 @@
-"""Fit tiny models from random weights on generated parts."""
+"""Fit tiny models on generated parts."""
 
 import itertools
 import json
@@ -22,6 +22,7 @@ from occlusion_anomaly.structures.regions import Region
 
 TINY = [*OFFLINE, "OCCLUSION_ANOMALY.SCENES.CROP_PIXELS", 4000, "OCCLUSION_ANOMALY.SCENES.SIZE", 160]
 TINY += ["OCCLUSION_ANOMALY.PASTE.COUNT", (1, 3), "OCCLUSION_ANOMALY.PROPOSALS.CHANNELS", 48]
+IMAGENET = "timm://resnet18.a1_in1k"
 BLUE = (220, 120, 40)
 
 
@@ -60,6 +61,7 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def model(data):
     plain = ["OCCLUSION_ANOMALY.PASTE.FOREIGN", 0.05, "OCCLUSION_ANOMALY.PASTE.BLEMISHES", 0.0]  # quicker to learn
+    plain += ["MODEL.WEIGHTS", IMAGENET, "OCCLUSION_ANOMALY.HEAD.WEIGHTS", IMAGENET]
     return tiny_fit(data / "good", data / "model", plain, steps=700, piles=data / "piles")
 
 

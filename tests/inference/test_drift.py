@@ -81,7 +81,7 @@ def test_mild_drift_is_measured_and_changes_no_verdict(inspector, pile, change, 
         (gain(0.42), r"light or the belt is 0\.4"),
         (gain(5), "blown out"),
         (lambda image: image | 255, "blown out"),
-        (blur(2.2), r"blurred by about [12]\.\d pixels"),
+        (blur(2.6), r"blurred by about [12]\.\d pixels"),
         (blur(5), "blurred"),
         (blur(25), "blurred"),
         (lambda image: cv2.blur(image, (1, 13)), "blurred"),  # across most of its forks

@@ -141,7 +141,7 @@ def replace_text(old, new):
         ("model.json", replace_text('"downscale": 2', '"downscale": "2"'), None, "downscale"),
         ("model.json", lambda path: path.write_text("[]"), None, "missing or wrong"),
         ("config.yaml", replace_text("VERSION: 2", "_BASE_: other.yaml"), "torch", "not a valid config"),
-        ("config.yaml", replace_text("CHANNELS: 96", "CHANNELS: 32"), "torch", "does not describe"),
+        ("config.yaml", replace_text("CHANNELS: 64", "CHANNELS: 32"), "torch", "does not describe"),
     ],
 )
 def test_a_damaged_model_is_refused_by_name(tmp_path, name, damage, runtime, cause):
