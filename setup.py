@@ -68,7 +68,7 @@ setup(
         ],
         "serve": ["fastapi>=0.110", "prometheus_client>=0.20", "pymodbus>=3.17,<4", "uvicorn>=0.29"],
         "baselines": ["ultralytics>=8.4,<8.5"],
-        "patchcore": ["anomalib>=2.0"],
+        "patchcore": ["anomalib>=2.9"],
     },
     entry_points={"console_scripts": ["occlusion-anomaly = occlusion_anomaly.cli:main"]},
 )

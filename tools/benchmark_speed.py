@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Time a model beside YOLO26n-seg, PatchCore and R101-FPN, and time the commands. Needs the extra `baselines`."""
+"""Time a model beside YOLO26n-seg, and time video and the commands. Needs the extra `baselines`."""
 
 import argparse
 from pathlib import Path

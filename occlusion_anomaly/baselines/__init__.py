@@ -1,1 +1,1 @@
-"""YOLO and PatchCore, for comparison."""
+"""YOLO, PatchCore and Dinomaly, for comparison."""

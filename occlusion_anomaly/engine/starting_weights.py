@@ -23,7 +23,7 @@ def _patch(sample: Record, side: int) -> np.ndarray:
     """From the middle of its parts."""
     image, centres = sample["image"].permute(1, 2, 0).contiguous().numpy(), sample["instances"].gt_boxes.get_centers()
     centre = centres.mean(0).tolist() if len(centres) else [image.shape[1] / 2, image.shape[0] / 2]
-    return cv2.getRectSubPix(image, (side, side), np.floor(centre) + 0.5)
+    return cv2.getRectSubPix(image, (side, side), (np.floor(centre) + 0.5).tolist())
 
 
 def load_pruned(model: Any, cfg: CfgNode, samples: Iterable[Record]) -> None:

@@ -1,5 +1,6 @@
 """DefaultTrainer with the plugin's data, optimizer and evaluators, exact resuming, and several CPU processes."""
 
+import os
 import weakref
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -27,6 +28,10 @@ from ..modeling.devices import on_available_device
 from ..modeling.weights import TIMM_PREFIX
 from .solver import build_optimizer, freeze_norm_statistics
 from .starting_weights import load_pruned
+
+# PyTorch compiles a CPU kernel for each layer and each number of crops, which is more than it would keep.
+for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_cache, "8192")
 
 
 class Trainer(DefaultTrainer):

@@ -28,6 +28,7 @@ from .tracking.tracker import PATIENCE, Tracker
 
 logger = logging.getLogger(__name__)
 RUNTIMES = ("openvino", "torch")
+FRAMES_AT_ONCE = 3  # so that decoding and post-processing run beside the networks
 
 
 @dataclass(frozen=True)
@@ -124,23 +125,28 @@ class Inspector:
         return Inspection(name, image.shape[1], image.shape[0], parts, image=image, measures=measures)
 
     def inspect_images(self, sources: Iterable[Source]) -> Iterator[Inspection]:
-        """The next images are decoded meanwhile. One that cannot be judged gives a result with an ``error``."""
+        """In order. One that cannot be judged gives a result with an ``error``."""
 
-        def read(source: Source) -> tuple[str, np.ndarray | FileError]:
+        def inspect(source: Source) -> Inspection:
             try:
-                return source.name, read_image(str(source.location), self.manifest.image_quality.white_level)
+                image = read_image(str(source.location), self.manifest.image_quality.white_level)
             except FileError as error:
-                return source.name, error
+                return Inspection(source.name, error=error.cause)
+            return self.judge(source.name, image)
 
-        for name, image in prefetch(read, sources):
-            yield Inspection(name, error=image.cause) if isinstance(image, FileError) else self.judge(name, image)
+        return prefetch(inspect, sources, FRAMES_AT_ONCE)
 
     def inspect_video(self, source: Source, frames: Iterable[VideoFrame]) -> Iterator[VideoStep]:
         """However ``frames`` end, the last step gives the parts that were still in view."""
         tracker, dropped, failure = Tracker(source.name), 0, None
+
+        def judged(frame: VideoFrame) -> tuple[VideoFrame, Inspection]:
+            return frame, self.judge(f"{source.name}#{frame.number:06d}", frame.image)
+
         try:
-            for frame in frames:
-                result, dropped = self.judge(f"{source.name}#{frame.number:06d}", frame.image), frame.dropped
+            # A camera's verdict must not wait for its next frames.
+            for frame, result in map(judged, frames) if source.is_camera else prefetch(judged, frames, FRAMES_AT_ONCE):
+                dropped = frame.dropped
                 ids, finished = ([], []) if result.error else tracker.update(result.parts, frame.number, frame.image)
                 yield VideoStep(result, frame, ids, finished, dropped, tracker.flickers)
                 if cause := tracker.lost_belt():

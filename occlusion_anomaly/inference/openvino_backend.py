@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,11 +48,13 @@ class Graph:
             remedy = "without AVX2, install openvino<2026, or use --runtime torch"
             cause = str(error).strip().splitlines()[-1]
             raise BackendError(f"OpenVINO cannot run the model on this CPU ({cause}); {remedy}") from None
-        self._lock = threading.Lock()
+        self._lock, self._tensor = threading.Lock(), partial(openvino.Tensor, shared_memory=True)
 
     def __call__(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        arrays = [np.require(each, requirements=("C", "W")) for each in inputs]
         with self._lock:
-            return self._request.infer(inputs, share_inputs=True).to_tuple()
+            self._request.set_input_tensors(dict(enumerate(map(self._tensor, arrays))))
+            return self._request.infer().to_tuple()
 
 
 def openvino_predictor(folder: Path, manifest: Manifest) -> Predictor:

@@ -9,14 +9,14 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 
-def prefetch(work: Callable[[Item], Output], items: Iterable[Item], ahead: int = 1) -> Iterator[Output]:
-    """``map``, in order, with ``work`` on another thread."""
+def prefetch(work: Callable[[Item], Output], items: Iterable[Item], threads: int = 1) -> Iterator[Output]:
+    """``map``, in order, with ``work`` on so many other threads."""
     pending: deque[Future[Output]] = deque()
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         try:
             for item in items:
                 pending.append(pool.submit(work, item))
-                if len(pending) > ahead:
+                if len(pending) > threads:
                     yield pending.popleft().result()
         except Exception:  # what came before a failure is still given
             yield from (future.result() for future in pending if not future.exception())

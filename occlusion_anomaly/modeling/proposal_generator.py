@@ -76,7 +76,9 @@ class OrientedProposalGenerator(nn.Module):
         rows, columns = (torch.arange(size, device=votes.device) + 0.5 for size in (height, width))
         cells = torch.stack(torch.broadcast_tensors(columns, rows[:, None]), 2)
         gain = 2 / (cells[-1, -1] + 0.5)
-        grid = (cells * gain - 1) + self.voter_places * gain
+        # Whole rows are added at once: along an axis of two, OpenVINO takes as long for it as for the backbone.
+        places = (self.voter_places * gain).expand(-1, -1, width, -1).flatten(2)
+        grid = ((cells * gain - 1).flatten(1) + places).reshape(-1, height, width, 2)
         by_voter = votes.reshape(batch, -1, 4, height, width).transpose(0, 1).reshape(-1, batch * 4, height, width)
         shifted = F.grid_sample(by_voter, grid, align_corners=False)
         total = shifted.reshape(-1, len(VOTERS), batch, 4, height, width).sum(1).permute(1, 2, 0, 3, 4)

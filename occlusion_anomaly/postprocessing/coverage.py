@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from ..structures.morphology import pieces
-from ..structures.regions import Region, boxes_meet, paste_mask, union
+from ..structures.regions import Region, boxes_meet, union, with_border
 from .config import PostprocessingConfig
 from .detections import Detection
 from .region_of_interest import on_grid
@@ -30,17 +30,13 @@ def with_gaps_rejected(
     """
     taken, result = None, []
     for each in detections:
-        if (
-            each.view
-            and each.soft_masks
-            and config.rule.min_calibrated <= each.visible_fraction < 1 - config.max_gap / 2
-        ):
+        if each.view and config.rule.min_calibrated <= each.visible_fraction < 1 - config.max_gap / 2:
             if taken is None:
                 taken = union((other.region for other in detections), (0, 0, *size))
                 if inside is not None:
                     taken |= ~on_grid(inside, size)
                 taken = cv2.dilate(taken, np.ones((2 * round(SEAM * each.view.scale) + 1,) * 2, np.uint8))
-            amodal = paste_mask(each.soft_masks[0][1], each.soft_masks[1], size)
+            amodal = each.view.amodal_region.clipped(*size)
             gap = replace(amodal, pixels=amodal.pixels & (Region(0, 0, taken).within(amodal.box) == 0))
             if gap.area > config.max_gap * part_areas[each.category_id] * each.view.scale**2:
                 each = replace(each.with_defect("missing material", gap), at_best="defective")
@@ -65,7 +61,7 @@ def with_excess_noted(
         return result
     boxes = np.reshape([each.region.box for each in detections], (-1, 4))
     for piece in pieces(left_over, least):
-        around = cv2.dilate(np.pad(piece.pixels, REACH).view(np.uint8), np.ones((2 * REACH + 1,) * 2, np.uint8))
+        around = cv2.dilate(with_border(piece.pixels, REACH).view(np.uint8), np.ones((2 * REACH + 1,) * 2, np.uint8))
         near = Region(piece.x - REACH, piece.y - REACH, around).warped(to_output)
         close = np.flatnonzero(boxes_meet(boxes, near.box))
         owners = [index for index in close.tolist() if near.shared_area(detections[index].region)]

@@ -8,7 +8,6 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from ..structures import poses
 from ..structures.parts import Part, Reason, UprightView
 from ..structures.regions import Region, boxes_meet, joined_masks, paste_mask
 from .config import PostprocessingConfig
@@ -99,16 +98,17 @@ def without_overlaps(detections: Sequence[Detection], size: tuple[int, int]) -> 
     ]
     if not any(map(len, found)):
         return list(detections)
-    places, sureness = [], []
-    for each, indices in zip(detections, found, strict=True):
-        y, x = np.add(np.divmod(indices, each.region.box[2]), [[each.region.y], [each.region.x]])
-        places.append(y * size[0] + x)
-        sureness.append(_probabilities(each, np.column_stack([x, y]) + 0.5))
-    order = np.argsort(-np.concatenate(sureness), kind="stable")
-    loses = np.ones(len(order), bool)
-    loses[order[np.unique(np.concatenate(places)[order], return_index=True)[1]]] = False
+    best, owners, places = np.zeros(claims.size, np.float32), np.zeros(claims.size, np.int32), []
+    for index, (each, indices) in enumerate(zip(detections, found, strict=True)):
+        rows, columns = np.divmod(indices, each.region.box[2])
+        x, y = columns + each.region.x, rows + each.region.y
+        own, sureness = y * size[0] + x, 1 + _probabilities(each, x + 0.5, y + 0.5)
+        wins = sureness > best[own]
+        best[own[wins]], owners[own[wins]] = sureness[wins], index
+        places.append(own)
     result = []
-    for each, indices, lost in zip(detections, found, np.split(loses, np.cumsum(list(map(len, found)))), strict=False):
+    for index, (each, indices, own) in enumerate(zip(detections, found, places, strict=True)):
+        lost = owners[own] != index
         if lost.any():
             pixels = each.region.pixels.copy()
             pixels.flat[indices[lost]] = False
@@ -117,12 +117,12 @@ def without_overlaps(detections: Sequence[Detection], size: tuple[int, int]) -> 
     return [each for each in result if each.region.area]
 
 
-def _probabilities(detection: Detection, points: np.ndarray) -> np.ndarray:
-    if detection.soft_masks is None:
-        return np.full(len(points), NO_SOFT_MASK)
+def _probabilities(detection: Detection, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if detection.soft_masks is None or not len(x):
+        return np.full(len(x), NO_SOFT_MASK, np.float32)
     (soft, _), matrix = detection.soft_masks
-    x, y = poses.apply(np.linalg.inv(matrix), points).astype(int).T
-    return soft[y.clip(0, len(soft) - 1), x.clip(0, soft.shape[1] - 1)]
+    columns, rows = ((a * x + b * y + c).astype(int) for a, b, c in np.linalg.inv(matrix)[:2].tolist())
+    return soft.take(np.ravel_multi_index((rows, columns), soft.shape, "clip"))
 
 
 def judge(detection: Detection, config: PostprocessingConfig, categories: Sequence[str], size: tuple[int, int]) -> Part:

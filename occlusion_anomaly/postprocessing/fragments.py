@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..structures.morphology import pieces
-from ..structures.regions import Region, boxes_meet, distance_to, joined_masks
+from ..structures.regions import Region, boxes_meet, distance_to, joined_masks, with_border
 from .config import PostprocessingConfig
 from .detections import Detection
 from .proposal_decoder import ProposalDecoder, along_and_across, wrapped
@@ -66,10 +66,10 @@ def split_loose_pieces(
     boxes = np.reshape([each.region.box for each in parts], (-1, 4))
     for part in parts:
         rest, area = part.region, decoder.areas[part.category_id] * scale**2
-        defective = part.is_rejected(config)
-        for piece in pieces(rest.pixels, config.unknown_min_area * area)[1:] if defective else ():
+        is_broken = part.is_rejected(config) and len(rest.outlines()) > 1
+        for piece in pieces(rest.pixels, config.unknown_min_area * area)[1:] if is_broken else ():
             piece = replace(piece, x=piece.x + part.region.x, y=piece.y + part.region.y)
-            around = Region(piece.x - gap, piece.y - gap, distance_to(np.pad(piece.pixels, gap)) <= gap)
+            around = Region(piece.x - gap, piece.y - gap, distance_to(with_border(piece.pixels, gap)) <= gap)
             near = np.flatnonzero(boxes_meet(boxes, around.box))
             touches = sum(around.shared_area(parts[index].region) for index in near.tolist()) > piece.area
             if not touches and piece.area <= config.loose_piece_max_area * area:

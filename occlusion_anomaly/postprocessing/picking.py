@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..structures import poses
 from ..structures.parts import Part
-from ..structures.regions import boxes_meet, paste_mask
+from ..structures.regions import boxes_meet
 
 MIN_COVER = 0.025  # of a part's area; the masks of two that only touch overlap by less
 SURE = 0.5  # a detection with less confidence, or an unknown object, is picked after the others that lie free
@@ -19,8 +18,7 @@ def _covers(parts: Sequence[Part]) -> list[dict[int, float]]:
     for index, part in enumerate(parts):
         shares = {}
         if part.view and part.visible_fraction < 1 - MIN_COVER / 2:
-            to_image = part.view.matrix @ poses.scaling(*np.divide(part.view.size, part.view.amodal.shape[::-1]))
-            amodal = paste_mask(part.view.amodal, to_image, part.image_size)
+            amodal = part.view.amodal_region.clipped(*part.image_size)
             near, area = np.flatnonzero(boxes_meet(boxes, amodal.box)).tolist(), max(1, amodal.area)
             shares = {other: amodal.shared_area(parts[other].region) / area for other in near if other != index}
         result.append(shares)

@@ -61,13 +61,15 @@ class OrientedPipeline:
             found += self.cropper.detections(self.head_network, image, proposals.select(wanted), size, config, inside)
             parts, proposals = mask_nms(found, config), proposals.select(~wanted)
             claimed = claimed_cells(parts, to_output, size, foreground.shape[1:])
-            wanted = decoder.area_within(proposals, foreground[0] & (claimed == 0)) >= config.min_unexplained_area
+            left_over = foreground[0] & (claimed == 0)
+            if np.count_nonzero(left_over) * cell**2 < config.min_unexplained_area * min(decoder.areas):
+                break
+            wanted = decoder.area_within(proposals, left_over) >= config.min_unexplained_area
             if not wanted.any():
                 break
         unknown = unknown_objects(foreground, claimed, to_output, min(decoder.areas) / cell**2, size, config)
         parts = join_fragments([with_bend_score(part, config, size) for part in parts], decoder, float(zoom[0]), config)
         parts = with_gaps_rejected(parts + unknown, decoder.areas, size, config, inside)[: len(parts)]
-        left_over = foreground[0] & (claimed == 0)
         parts = with_excess_noted(parts, left_over, to_output, [area / cell**2 for area in decoder.areas], config)
         parts = split_loose_pieces(
             [with_fuller_mask(part, size, config) for part in parts], decoder, float(zoom[0]), config

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from ..structures.regions import Region, distance_to
+from ..structures.regions import Region, distance_to, with_border
 from ..structures.resizing import resize
 from .config import SURFACE_SCORE, PostprocessingConfig, SurfaceModel
 from .detections import Detection
@@ -35,7 +35,7 @@ def local_contrasts(image: np.ndarray, detection: Detection, zoom: float) -> tup
     pixels, mask = np.ascontiguousarray(image[y : y + height, x : x + width]), detection.region.pixels.view(np.uint8)
     if abs((factor := zoom / detection.view.scale) - 1) > 0.03:
         pixels, mask = resize(pixels, factor), resize(mask, factor)
-    depth = distance_to(np.pad(mask, 1) == 0)[1:-1, 1:-1]
+    depth = distance_to(with_border(mask, 1) == 0)[1:-1, 1:-1]
     inner, grid = depth > zoom, depth[::STRIDE, ::STRIDE] > zoom + 1
     masked = cv2.cvtColor(cv2.LUT(pixels, _LOGARITHMS), cv2.COLOR_BGR2BGRA) * inner[..., None]
     spot = cv2.GaussianBlur(masked, (0, 0), SPOT)[::STRIDE, ::STRIDE]
@@ -77,7 +77,7 @@ def with_surface_score(detection: Detection, image: np.ndarray, config: Postproc
     surprise: np.ndarray = np.zeros(grid.shape, np.float32)
     surprise[grid] = np.sqrt(np.maximum(0, -_log_density(contrasts, model)))
     surprise = cv2.blur(surprise, (2, 2))
-    worst = np.sort(surprise, axis=None)[-TOP_CELLS:].mean()
+    worst = np.partition(surprise, -min(TOP_CELLS, surprise.size), axis=None)[-TOP_CELLS:].mean()
     spots = cv2.resize((surprise > 0.8 * worst).view(np.uint8), detection.region.box[2:]).view(bool)
     place = Region(detection.region.x, detection.region.y, spots)
     return detection.with_score(SURFACE_SCORE, float(np.log(max(worst, 1))), "surface", place, config)

@@ -41,6 +41,11 @@ class UprightView:
         logits = np.maximum(self.defects + max(0, 2 - self.defects.max()), -30)
         return 1 / (1 + np.exp(-logits))
 
+    @cached_property
+    def amodal_region(self) -> Region:
+        """The whole part's mask in the image, and beyond its frame."""
+        return paste_mask(self.amodal, self.matrix @ poses.scaling(*np.divide(self.size, self.amodal.shape[::-1])))
+
     @property
     def grid_to_image(self) -> np.ndarray:
         return self.matrix @ poses.scaling(*np.divide(self.size, self.defects.shape[::-1]))

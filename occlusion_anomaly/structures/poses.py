@@ -31,12 +31,14 @@ def translation(x: float, y: float) -> np.ndarray:
 
 
 def scaling(x: float, y: float) -> np.ndarray:
-    return np.diag([x, y, 1.0])
+    return np.array([[x, 0, 0], [0, y, 0], [0, 0, 1.0]])
 
 
 def rotation(angle: float, centre: tuple[float, float] = (0, 0)) -> np.ndarray:
     """The paper's equation 1."""
-    return np.vstack([cv2.getRotationMatrix2D(centre, angle, 1), [0, 0, 1]])
+    matrix = _IDENTITY.copy()
+    matrix[:2] = cv2.getRotationMatrix2D(centre, angle, 1)
+    return matrix
 
 
 def apply(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:

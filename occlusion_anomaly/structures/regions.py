@@ -34,15 +34,15 @@ class Region:
     @cached_property
     def deepest(self) -> tuple[int, int]:
         """(x, y) of the pixel of a bool mask that is furthest from its outline."""
-        x, y = cv2.minMaxLoc(cv2.distanceTransform(np.pad(self.pixels, 1).view(np.uint8), cv2.DIST_L2, 5))[3]
+        x, y = cv2.minMaxLoc(cv2.distanceTransform(with_border(self.pixels, 1).view(np.uint8), cv2.DIST_L2, 5))[3]
         return self.x + x - 1, self.y + y - 1
 
     def outlines(self) -> list[np.ndarray]:
         """(N, 2) each: the pixels along a bool mask's outlines and holes, without those on straight stretches."""
-        padded, corner = np.pad(self.pixels, 1).view(np.uint8), (self.x - 1, self.y - 1)
-        return [
-            line[:, 0] for line in cv2.findContours(padded, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=corner)[0]
-        ]
+        lines = cv2.findContours(
+            self.pixels.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=(self.x, self.y)
+        )
+        return [line[:, 0] for line in lines[0]]
 
     def overlap(self, box: Sequence[int]) -> tuple[Slices, Slices]:
         """Indices of the common area, into ``pixels`` and into an array that covers ``box``. They may be empty."""
@@ -50,8 +50,8 @@ class Region:
         left, top = max(self.x, x), max(self.y, y)
         right = max(left, min(self.x + self.pixels.shape[1], x + width))
         bottom = max(top, min(self.y + self.pixels.shape[0], y + height))
-        own = np.s_[top - self.y : bottom - self.y, left - self.x : right - self.x]
-        return own, np.s_[top - y : bottom - y, left - x : right - x]
+        own = slice(top - self.y, bottom - self.y), slice(left - self.x, right - self.x)
+        return own, (slice(top - y, bottom - y), slice(left - x, right - x))
 
     def within(self, box: tuple[int, int, int, int]) -> np.ndarray:
         """A new array that covers ``box``, zero where the region does not reach."""
@@ -89,12 +89,21 @@ class Region:
     def rle(self, width: int, height: int) -> dict[str, Any]:
         """The boolean mask as compressed COCO RLE, for an image of that size."""
         inside = self.clipped(width, height)
-        columns, rows = np.nonzero(np.diff(inside.pixels.T, axis=1, prepend=False, append=False))
-        flips, repeats = np.unique((columns + inside.x) * height + rows + inside.y, return_counts=True)
+        by_column = with_border(inside.pixels.T, 1)
+        changes = by_column.ravel()[1:] != by_column.ravel()[:-1]
+        columns, rows = np.divmod(np.flatnonzero(changes), by_column.shape[1])
+        flips, repeats = np.unique((columns - 1 + inside.x) * height + rows + inside.y, return_counts=True)
         flips = flips[(repeats == 1) & (flips < width * height)]  # a run may go on in the next column
         runs = np.diff(flips, prepend=0, append=width * height).tolist()
         encoded = coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)
         return {"size": [height, width], "counts": encoded["counts"].decode()}
+
+
+def with_border(mask: np.ndarray, width: int) -> np.ndarray:
+    """Zeros around an (H, W) array. For a small one, np.pad takes several times as long."""
+    padded = np.zeros((mask.shape[0] + 2 * width, mask.shape[1] + 2 * width), mask.dtype)
+    padded[width : width + mask.shape[0], width : width + mask.shape[1]] = mask
+    return padded
 
 
 def opaque(pixels: np.ndarray) -> np.ndarray:
@@ -111,11 +120,14 @@ def union(masks: Iterable[Region], box: Sequence[int]) -> np.ndarray:
     return canvas
 
 
-def paste_mask(probabilities: np.ndarray, matrix: np.ndarray, size: tuple[int, int], level: float = 0.5) -> Region:
-    """The pixels of an image of ``size`` (width, height) where a map, drawn through ``matrix``, is above ``level``."""
+def paste_mask(
+    probabilities: np.ndarray, matrix: np.ndarray, size: tuple[int, int] | None = None, level: float = 0.5
+) -> Region:
+    """Where a map, drawn through ``matrix``, is above ``level``: within a frame of ``size``, if given."""
     x, y, width, height = cv2.boundingRect((probabilities > level).view(np.uint8))
     near = Region(0, 0, probabilities).within((x - 1, y - 1, width + 2, height + 2))
-    soft = Region(x - 1, y - 1, near).warped(matrix).clipped(*size)
+    soft = Region(x - 1, y - 1, near).warped(matrix)
+    soft = soft.clipped(*size) if size else soft
     return Region(soft.x, soft.y, soft.pixels > level).tight()
 
 

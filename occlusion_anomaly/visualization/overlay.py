@@ -1,6 +1,6 @@
 """Draw verdicts on an image. Images are (H, W, 3) uint8 BGR."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 
 import cv2
@@ -59,6 +59,13 @@ def draw_regions(
     return canvas
 
 
+def _places_on(region: Region) -> Iterator[tuple[int, int]]:
+    yield region.deepest
+    inside = np.flatnonzero(region.pixels)
+    rows, columns = np.divmod(inside[len(inside) // 12 :: len(inside) // 6 + 1], region.box[2])
+    yield from zip(columns + region.x, rows + region.y, strict=True)
+
+
 def _label(canvas: np.ndarray, taken: np.ndarray, region: Region, scale: float, verdict: Verdict, label: str) -> None:
     """On its part: whole or as its first word, unless it would hide much of the part, a defect or another label."""
     size = max(0.4, max(canvas.shape[:2]) / 1800)
@@ -66,8 +73,7 @@ def _label(canvas: np.ndarray, taken: np.ndarray, region: Region, scale: float, 
         width, height = np.add(cv2.getTextSize(text, FONT, size, 1)[0], (4, 6)).tolist()
         if width * height > MAX_HIDDEN * region.area * scale**2:
             continue
-        inside = np.argwhere(region.pixels)[:, ::-1] + (region.x, region.y)
-        for place in (region.deepest, *inside[len(inside) // 12 :: len(inside) // 6 + 1]):
+        for place in _places_on(region):
             corner = np.multiply(place, scale) - (width / 2, height / 2)
             x, y = np.minimum(corner, np.subtract(canvas.shape[1::-1], (width, height))).clip(0).astype(int).tolist()
             box = np.s_[y : y + height, x : x + width]

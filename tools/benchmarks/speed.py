@@ -1,21 +1,19 @@
-"""Time our model beside others in one run, and then each of the commands that users call.
+"""Time our model beside YOLO26n-seg in one run, and then each of the commands that users call.
 
-The other networks have random weights, which take as long to run as trained ones.
+YOLO has random weights, which take as long to run as trained ones.
 """
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from timeit import timeit
+from timeit import repeat, timeit
 from typing import Any
 
 import numpy as np
 import torch
-import torchvision
 from detectron2.data import DatasetMapper
 from detectron2.data import transforms as T
-from detectron2.modeling import build_model
 from tabulate import tabulate
 
 from occlusion_anomaly.baselines.yolo import ultralytics_tasks
@@ -30,6 +28,7 @@ from occlusion_anomaly.io.images import list_files, read_image, write_image
 from occlusion_anomaly.io.labels.load import load_labels
 
 from .accuracy import run_measured
+from .belt import write_belt
 
 ROUNDS, MAX_PILES = 3, 15
 LARGE_PIXELS = 20_000_000
@@ -66,30 +65,21 @@ def _yolo26() -> torch.nn.Module:
 def beside_yolo(model: Path, images: Sequence[np.ndarray]) -> Row:
     """YOLO sees 640 pixels a side, whatever the piles' size. Its int8 graph is quantised as ours are."""
     plain, int8 = (_bare(_yolo26(), 640, each) for each in (False, True))
-    work = {"ours": Inspector(model), "float": lambda _: plain(), "int8": lambda _: int8()}
+    work: dict[str, Callable[[Any], object]] = {
+        "ours": Inspector(model),
+        "float": lambda _: plain(),
+        "int8": lambda _: int8(),
+    }
     ours, *others = _milliseconds(work, images[:MAX_PILES]).values()
     per_pixel = ours / np.median([image[..., 0].size for image in images[:MAX_PILES]]) * 1e6
     return [f"{each:.0f}" for each in (ours, per_pixel, *others)] + [f"{ours / each:.2f}" for each in others]
 
 
-def side_by_side(model: Path, images: Sequence[np.ndarray]) -> Iterator[Row]:
-    exported, plain = Inspector(model), Inspector(model, "cpu", "torch")
-    yolo = _bare(_yolo26(), 640)
-    patchcore = _bare(torch.nn.Sequential(*list(torchvision.models.wide_resnet50_2().children())[:7]), 256)
-    stock = ["MODEL.META_ARCHITECTURE", "GeneralizedRCNN", "MODEL.ROI_HEADS.NAME", "StandardROIHeads"]
-    stock += ["MODEL.DEVICE", "cpu", "MODEL.PIXEL_STD", "[1e6, 1e6, 1e6]"]  # random weights would overflow
-    r101 = torch.no_grad()(build_model(load_config(config_file("mask_rcnn_R_101_FPN.yaml"), stock)).eval())
-    parts = round(float(np.mean([len(exported(image).parts) for image in images])))
-    times = _milliseconds({"Ours, exported": exported, "YOLO26n-seg": lambda _: yolo(), "Ours, PyTorch": plain}, images)
-    slow: dict[str, Callable[[Any], object]] = {
-        f"YOLO26n-seg, and PatchCore's backbone for {parts} parts": lambda _: [
-            yolo(),
-            *(patchcore() for _ in range(parts)),
-        ],
-        "Stock R101-FPN, PyTorch": lambda image: r101([{"image": torch.from_numpy(image).permute(2, 0, 1)}]),
-    }
-    times |= _milliseconds(slow, images[:1])
-    return ([name, f"{each:.1f}", f"{each / times['YOLO26n-seg']:.2f}"] for name, each in times.items())
+def video(model: Path, labels: Path, out: Path) -> Row:
+    """Decoding, judging and tracking."""
+    frames, inspector = write_belt(load_labels(labels).records[:MAX_PILES], out / "belt.mp4"), Inspector(model)
+    seconds = np.median(repeat(lambda: list(inspector.track(out / "belt.mp4")), number=1, repeat=ROUNDS))
+    return [frames, f"{frames / seconds:.0f}"]
 
 
 def commands(model: Path, labels: Path, paths: Sequence[Path], out: Path, counts: Sequence[int]) -> Iterator[Row]:
@@ -167,7 +157,7 @@ def benchmark_speed(model: Path, data: Path, out: Path, counts: Sequence[int], q
     yield table([beside_yolo(model, images)], titles)
     if quick:
         return
-    yield table(list(side_by_side(model, images)), ["One pile", "ms", "Against YOLO26n-seg"])
+    yield table([video(model, labels, out)], ["Frames of video", "Frames a second"])
     pairs = [
         large_frame(model, images, out),
         mappers(labels, False),

@@ -61,16 +61,16 @@ def _edge_blur(image: np.ndarray, parts: Sequence[Part], finest_zoom: float) -> 
     for part in parts:
         assert part.view
         outlines = cv2.findContours(part.region.pixels.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
-        points = max(outlines, key=len)[:, 0] @ np.array([1, 1j]) + complex(part.region.x, part.region.y)
+        points = max(outlines, key=len).astype(np.float32).view(np.complex64).ravel() + complex(*part.region.box[:2])
         chosen = np.arange(0, len(points) - 8, len(points) // EDGE_POINTS + 1)
         normals = np.exp(1j * np.angle(1j * (points[chosen + 8] - points[chosen])))
         lines.append(points[chosen + 4, None] + normals[:, None] * PROFILE * part.view.scale / finest_zoom)
     places = np.vstack([np.zeros((0, len(PROFILE)), complex), *lines]).astype(np.complex64)
     if len(places) < MIN_SAMPLES:
         return None
-    x, y = np.ascontiguousarray(places.real), np.ascontiguousarray(places.imag)
+    x, y = np.ascontiguousarray(places.real.T), np.ascontiguousarray(places.imag.T)
     profiles = cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE).astype(np.float32)
-    contrasts, slopes = np.ptp(profiles, axis=1).max(1), abs(np.diff(profiles, axis=1)).max((1, 2))
+    contrasts, slopes = np.ptp(profiles, axis=0).max(1), abs(np.diff(profiles, axis=0)).max(0).max(1)
     blurs = contrasts / np.maximum(slopes, 1) / np.sqrt(2 * np.pi)
     directions = np.round(np.angle(places[:, -1] - places[:, 0]) / (np.pi / 4)) % 4
     groups = (blurs[(directions == each) & (contrasts > contrasts.max() / 4)] for each in range(4))
@@ -82,14 +82,16 @@ def belt_pitch(image: np.ndarray, parts: Sequence[Part], near: float | None = No
     """The pitch in pixels of the belt's weave or pattern, if it has one ``near`` that. It is a ruler in the frame."""
     height, width = image.shape[:2]
     taken = union((part.region for part in parts), (0, 0, width, height))
-    corners = np.mgrid[0 : height - TILE + 1 : TILE // 2, 0 : width - TILE + 1 : TILE // 2].reshape(2, -1).T
-    boxes = (np.s_[y : y + TILE, x : x + TILE] for y, x in corners[:: len(corners) // 1000 + 1])
-    free = [box for box in boxes if not taken[box].any()]
+    corners = np.mgrid[0 : height - TILE + 1 : TILE // 2, 0 : width - TILE + 1 : TILE // 2].reshape(2, -1)
+    (top, left), sums = corners[:, :: corners.shape[1] // 1000 + 1], cv2.integral(taken)
+    is_free = sums[top + TILE, left + TILE] + sums[top, left] == sums[top + TILE, left] + sums[top, left + TILE]
+    free = [np.s_[y : y + TILE, x : x + TILE] for y, x in zip(top[is_free], left[is_free], strict=True)]
     if len(free) < MIN_TILES:
         return None
-    tiles = np.array([image[box].mean(2) for box in free[:: len(free) // MAX_TILES + 1]])
+    tiles = np.array([image[box] for box in free[:: len(free) // MAX_TILES + 1]]) @ np.full(3, 1 / 3, np.float32)
     tiles = (tiles - tiles.mean((1, 2), keepdims=True)) * cv2.createHanningWindow((TILE, TILE), cv2.CV_32F)
-    power = np.fft.fftshift(np.mean(abs(np.fft.fft2(tiles)) ** 2, 0)).astype(np.float32) + TILE
+    spectra = np.array([cv2.dft(tile, flags=cv2.DFT_COMPLEX_OUTPUT) for tile in tiles])
+    power = np.fft.fftshift(np.mean(spectra**2, 0).sum(2)) + TILE
     offsets = np.indices(power.shape) - TILE // 2
     frequency = np.hypot(*offsets)
     # A peak stands out along both axes, unlike the ridge that streaks or a rail give.

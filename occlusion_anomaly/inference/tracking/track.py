@@ -20,7 +20,7 @@ SCORE_JUMP = 2.0  # in log odds; the views of one part differ by less
 class View:
     part: Part
     frame: int
-    jpeg: bytes = field(repr=False)  #: the whole frame
+    jpeg: bytes = field(repr=False)  #: the whole frame, compressed since many views are kept
 
 
 @dataclass(frozen=True)
