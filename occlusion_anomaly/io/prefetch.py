@@ -10,15 +10,22 @@ Output = TypeVar("Output")
 
 
 def prefetch(work: Callable[[Item], Output], items: Iterable[Item], threads: int = 1) -> Iterator[Output]:
-    """``map``, in order, with ``work`` on so many other threads."""
+    """``map``, with ``work`` on so many other threads. Results and failures come in the order that ``map`` has."""
     pending: deque[Future[Output]] = deque()
     with ThreadPoolExecutor(threads) as pool:
-        try:
-            for item in items:
-                pending.append(pool.submit(work, item))
-                if len(pending) > threads:
-                    yield pending.popleft().result()
-        except Exception:  # what came before a failure is still given
-            yield from (future.result() for future in pending if not future.exception())
-            raise
+        for future in _submitted(pool, work, items):
+            pending.append(future)
+            if len(pending) > threads:
+                yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+def _submitted(
+    pool: ThreadPoolExecutor, work: Callable[[Item], Output], items: Iterable[Item]
+) -> Iterator[Future[Output]]:
+    try:
+        yield from (pool.submit(work, item) for item in items)
+    except Exception as error:  # it waits its turn, so that what came before it is still given
+        failed: Future[Output] = Future()
+        failed.set_exception(error)
+        yield failed

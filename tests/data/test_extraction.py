@@ -4,7 +4,7 @@ import pytest
 from conftest import SAMPLE, find_part, iou, key_mask, load_by_colour, photo
 
 from occlusion_anomaly import InputError
-from occlusion_anomaly.data.datasets.records import annotation_mask
+from occlusion_anomaly.data.datasets.records import annotation_region
 from occlusion_anomaly.data.extraction.alignment import align
 from occlusion_anomaly.data.extraction.cutouts import lift
 from occlusion_anomaly.data.extraction.holes import without_false_holes
@@ -69,7 +69,7 @@ def test_a_marking_of_the_floors_colour_is_no_hole_unless_the_other_parts_have_i
             cv2.circle(image, (80, 95), 7, (90, 90, 90), -1)
         cv2.imwrite(str(tmp_path / f"{index}.png"), image)
     for index, record in enumerate(load_by_colour(tmp_path).records):
-        found = annotation_mask(record, record["annotations"][0])
+        found = annotation_region(record, record["annotations"][0]).within((0, 0, record["width"], record["height"]))
         assert found[95, 80]
         assert not found[round(80 + 40 * np.sin(index)), round(80 + 40 * np.cos(index))]
 

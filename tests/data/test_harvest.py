@@ -9,7 +9,7 @@ from conftest import BY_COLOUR, OFFLINE, SAMPLE, iou, key_mask, load_by_colour, 
 
 from occlusion_anomaly.config import DEFAULT_CONFIG, config_file, load_config
 from occlusion_anomaly.data.datasets.load import load_dataset
-from occlusion_anomaly.data.datasets.records import annotation_mask, objects
+from occlusion_anomaly.data.datasets.records import annotation_region, objects
 from occlusion_anomaly.data.extraction.agreement import SORTED, agree
 from occlusion_anomaly.data.extraction.cutouts import lift
 from occlusion_anomaly.data.extraction.harvest import Harvester
@@ -40,7 +40,9 @@ def scattered(places, broken=()):
 
 
 def cut_outs(record):
-    return [annotation_mask(record, each) for each in objects(record)]
+    return [
+        annotation_region(record, each).within((0, 0, record["width"], record["height"])) for each in objects(record)
+    ]
 
 
 def assert_same_masks(found, expected, least=0.9):

@@ -197,6 +197,14 @@ def test_a_camera_that_runs_ahead_drops_frames_and_one_that_stops_is_an_error(ca
         next(frames)
 
 
+def test_a_cameras_verdict_does_not_wait_for_its_next_frame(camera):
+    source = Source("camera0", 0)
+    step = next(Inspector(MODEL).inspect_video(source, source.frames()))
+    assert step.result.parts
+    assert not camera.released.is_set()
+    camera.go.set()
+
+
 def test_inspect_keeps_a_stopped_cameras_parts_and_counts_its_dropped_frames(camera, tmp_path, capsys):
     camera.go.set()
     assert cli("inspect", MODEL, 0, "--out", tmp_path) == 1

@@ -33,11 +33,6 @@ def annotation_region(record: Record, annotation: Record, key: str = "segmentati
         raise FileError(record["file_name"], f"one of its labels {error}") from None
 
 
-def annotation_mask(record: Record, annotation: Record) -> np.ndarray:
-    """(H, W) bool"""
-    return annotation_region(record, annotation).within((0, 0, record["width"], record["height"]))
-
-
 def coverage(mask: Region, record: Record, image: np.ndarray) -> Region:
     """A record's mask in its resized ``image``, as 0 to 255 in a tight box."""
     zoom = np.divide(image.shape[1::-1], (record["width"], record["height"]))

@@ -45,6 +45,12 @@ def _rounded(values: Any) -> Any:
     return tuple(np.round(values, 3).tolist())
 
 
+def _usual_size(measures: FrameMeasures, category_id: int) -> float:
+    """0 if no part of that class was measured."""
+    sizes = [size for index, size in measures.part_sizes if index == category_id]
+    return round(float(np.quantile(sizes or [0], LARGER)), 2)
+
+
 def with_conditions(
     photos: Sequence[np.ndarray],
     predictor: Predictor,
@@ -64,7 +70,7 @@ def with_conditions(
     typical, classes = _pooled(measures), range(len(predictor.categories))
     frame_size = Counter(photo.shape[1::-1] for photo in photos).most_common(1)[0][0]
     quality = structs.replace(quality, frame_size=frame_size)
-    sizes = [[size for index, size in typical.part_sizes if index == wanted] for wanted in classes]
+    sizes = [_usual_size(typical, index) for index in classes]
     colours = {i: np.multiply(old.part_colours[i], old.gain) / gain for i in classes} if old else {}
     colours |= typical.part_colours
     if typical.background is None or not (old or (all(sizes) and len(colours) == len(classes))):
@@ -79,7 +85,7 @@ def with_conditions(
         background_tolerance=1,
         part_colours=[_rounded(colours[index]) for index in classes],
         part_tolerance=1,
-        part_sizes=old.part_sizes if old else [round(float(np.quantile(each, LARGER)), 2) for each in sizes],
+        part_sizes=old.part_sizes if old else sizes,
         size_tolerance=1,
         edge_blur=round(blur, 3),
         max_edge_blur=old.max_edge_blur
@@ -108,11 +114,10 @@ def with_further_classes(old: Conditions, photos: Sequence[np.ndarray], predicto
     typical = _pooled([measure(photo, predictor(with_gain(photo, gain), scale), 1) for photo in photos])
     colours, sizes = list(old.part_colours), list(old.part_sizes)
     for index in range(len(sizes), len(predictor.categories)):
-        own = [size for category_id, size in typical.part_sizes if category_id == index]
-        if not own or index not in typical.part_colours:
+        sizes.append(_usual_size(typical, index))
+        if not sizes[-1] or index not in typical.part_colours:
             raise InputError(f"the model is sure of no {predictor.categories[index]!r} yet; give it more --minutes")
         colours.append(_rounded(typical.part_colours[index]))
-        sizes.append(round(float(np.quantile(own, LARGER)), 2))
     return structs.replace(old, part_colours=colours, part_sizes=sizes)
 
 
