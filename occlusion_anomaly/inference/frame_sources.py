@@ -86,7 +86,7 @@ def image_results(
 ) -> Iterator[ImageResult]:
     """Each process judges its share, and all get every result. One image is drawn while the next is judged."""
     own = context.share(sources)
-    inspections = until(stop, zip(own, inspector.inspect_images(own), strict=True))
+    inspections = zip(own, inspector.inspect_images(until(stop, own)), strict=False)
     return context.gather(
         prefetch(lambda pair: image_result(*pair, pair[1].to_json(), draw), inspections), len(sources)
     )

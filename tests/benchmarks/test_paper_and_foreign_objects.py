@@ -2,8 +2,10 @@ import json
 import shutil
 
 import pytest
+import torch
 from conftest import MODEL, OFFLINE, SAMPLE
 
+from benchmarks import paper
 from benchmarks.foreign_objects import benchmark_foreign_objects
 from benchmarks.paper import reproduce
 
@@ -11,7 +13,12 @@ SMALL = [*OFFLINE, "OCCLUSION_ANOMALY.SCENES.CROP_PIXELS", 2000, "OCCLUSION_ANOM
 
 
 @pytest.mark.parametrize("row", ["default", "yolov2_no", "yolov3_no"])
-def test_a_row_of_the_papers_tables_is_trained_scored_and_kept(good_keys, coco_file, tmp_path, row):
+def test_a_row_of_the_papers_tables_is_trained_scored_and_kept(good_keys, coco_file, tmp_path, row, monkeypatch):
+    def prepare(good, cfg, original=paper.prepare):
+        torch.empty(0, device=cfg.MODEL.DEVICE)  # the segmenter would run there
+        return original(good, cfg)
+
+    monkeypatch.setattr(paper, "prepare", prepare)
     shutil.copytree(good_keys, tmp_path / "good")
     for split in ("singles", "pairs"):
         shutil.copytree(coco_file.parent, tmp_path / split)

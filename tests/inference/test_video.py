@@ -11,7 +11,7 @@ from conftest import MODEL, PILES, SAMPLE, cli, config, results_in
 
 from benchmarks.belt import score_on_belt, write_belt
 from occlusion_anomaly import InputError, Part
-from occlusion_anomaly.inference.inspector import Inspector
+from occlusion_anomaly.inference.inspector import FRAMES_AT_ONCE, Inspector
 from occlusion_anomaly.inference.tracking.tracker import Tracker
 from occlusion_anomaly.io.labels.load import load_labels
 from occlusion_anomaly.io.sources import Source
@@ -223,8 +223,8 @@ def test_ctrl_c_is_a_normal_end_only_once_the_files_are_judged(camera, tmp_path,
 
     monkeypatch.setattr(Inspector, "judge", inspect)
     camera.go.set()
-    assert cli("inspect", MODEL, *PILES[:4], 0, "--out", tmp_path) == status
-    assert len(results_in(tmp_path)["images"]) == (2 if status else 5)
+    assert cli("inspect", MODEL, *PILES[:9], 0, "--out", tmp_path) == status
+    assert len(results_in(tmp_path)["images"]) in (range(2, 2 + FRAMES_AT_ONCE + 2) if status else [10])
 
 
 @pytest.mark.parametrize(("x", "parts"), [(265, 0), (150, 1)])

@@ -21,6 +21,7 @@ from occlusion_anomaly.engine.timed_trainer import Budget, TimedTrainer
 from occlusion_anomaly.evaluation import AnomalyEvaluator
 from occlusion_anomaly.evaluation.metrics import Metrics, all_metrics, format_metric
 from occlusion_anomaly.io.files import read_json, write_json
+from occlusion_anomaly.modeling.devices import on_available_device
 
 SPLITS = ("pairs", "singles")
 COLUMNS = {"found": "Found", "best_box_iou": "Box IoU", "confidence": "Confidence"}
@@ -69,7 +70,9 @@ class CpuBudget(Budget):
 
 def run_row(row: Row, data: Path, out: Path, minutes: float, seed: int, overrides: Sequence[Any] = ()) -> Metrics:
     """Train, then score on boxes. Every model decides at even odds, as the paper's rule does, with no calibration."""
-    cfg = load_config(config_file(row.config), [*row.overrides, "SEED", seed, *HALF_VISIBLE, *overrides])
+    cfg = on_available_device(
+        load_config(config_file(row.config), [*row.overrides, "SEED", seed, *HALF_VISIBLE, *overrides])
+    )
     np.random.seed(seed)
     torch.manual_seed(seed)
     _, library = prepare(data / "good", cfg)
