@@ -12,7 +12,7 @@ BASE = {"errors", "lazy_imports", "structures"}
 WITHOUT_TORCH = ["postprocessing", "io", "visualization", "inference", "serving"]
 ORDER = ["structures", *WITHOUT_TORCH, "data", "modeling", "evaluation", "deploy", "engine", "baselines"]
 #: The modules among those that may import torch, and what else they may import from later packages.
-EXCEPTIONS = {"inference/torch_backend.py": {"config", "modeling"}, "inference/distributed.py": set()}
+EXCEPTIONS = {"inference/torch_backend.py": {"config", "devices", "modeling"}, "inference/distributed.py": set()}
 
 
 def imported(source, package):
@@ -37,6 +37,7 @@ def test_string_imports_are_seen():
 def test_a_package_imports_only_those_before_it(package):
     allowed = {*BASE, *ORDER[: ORDER.index(package) + 1], "__version__"}
     allowed |= {"config"} if ORDER.index(package) >= ORDER.index("deploy") else set()
+    allowed |= set() if package in ("structures", *WITHOUT_TORCH) else {"devices"}
     for path in (PACKAGE / package).rglob("*.py"):
         extra = EXCEPTIONS.get(path.relative_to(PACKAGE).as_posix())
         for name in imported(path.read_text(), ".".join(path.parent.relative_to(ROOT).parts)):

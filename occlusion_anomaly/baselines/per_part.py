@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..data.datasets.load import load_dataset
 from ..data.datasets.records import Record, annotation_region, objects, read_record_image
 from ..data.extraction.harvest import Harvester
+from ..devices import cpu_has_bfloat16
 from ..errors import InputError
 from ..evaluation.matching import compare
 from ..evaluation.metrics import all_metrics, format_metric
@@ -24,7 +25,6 @@ from ..io.labels.load import load_labels
 from ..io.manifest import DEFAULT_FALSE_REJECT
 from ..io.rle import decode_region
 from ..modeling.blocks import Normalise
-from ..modeling.devices import cpu_has_bfloat16
 from ..structures import poses
 from ..structures.regions import Region
 

@@ -18,8 +18,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import box_convert
 
+from ..devices import cpu_has_bfloat16
 from ..errors import InputError
-from ..modeling.devices import cpu_has_bfloat16
 from ..structures.parts import VERDICTS
 
 SCORE_THRESH, NMS_THRESH, MAX_DETECTIONS = 0.25, 0.7, 300  # Ultralytics' defaults

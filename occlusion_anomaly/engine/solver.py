@@ -8,8 +8,8 @@ from detectron2.solver import build_optimizer as build_sgd
 from detectron2.solver.build import maybe_add_gradient_clipping
 from torch import Tensor, nn
 
+from ..devices import cpu_has_bfloat16
 from ..errors import InputError
-from ..modeling.devices import cpu_has_bfloat16
 
 BLOCK_ROWS = 128
 

@@ -16,10 +16,10 @@ from omegaconf import DictConfig
 from ..config import dump_config, load_config
 from ..data import measure_parts
 from ..data.datasets.catalog import register_config_datasets
+from ..devices import on_available_device
 from ..errors import FileError, InputError
 from ..io.model_folder import CONFIG, MANIFEST, last_checkpoint
 from ..modeling import OcclusionAnomalyRCNN
-from ..modeling.devices import on_available_device
 from .launch import launch
 from .lazy_config import lazy_trainer, load_lazy_config
 from .output_dir import calibrate_output_dir

@@ -22,9 +22,9 @@ from ..data.datasets.catalog import dataset_records
 from ..data.datasets.records import Record
 from ..data.loader import training_batches
 from ..data.mapper import InferenceMapper
+from ..devices import on_available_device
 from ..evaluation import AnomalyEvaluator, LocalizationEvaluator
 from ..evaluation.coco import build_coco_evaluator
-from ..modeling.devices import on_available_device
 from ..modeling.weights import TIMM_PREFIX
 from .solver import build_optimizer, freeze_norm_statistics
 from .starting_weights import load_pruned

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
 from ..config import dump_config, load_config
+from ..devices import on_available_device
 from ..errors import FileError, InputError
 from ..io.manifest import DEFAULT_FALSE_REJECT, UNMEASURED, WEIGHTS, Calibration, Manifest
 from ..io.model_folder import CONFIG, checksums, read_checked
 from ..modeling import OcclusionAnomalyRCNN
-from ..modeling.devices import on_available_device
 from ..modeling.postprocessing_keys import postprocessing_from_config, without_postprocessing
 from ..postprocessing.detections import Detection
 from ..postprocessing.predictor import Predictor

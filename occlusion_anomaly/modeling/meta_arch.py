@@ -11,6 +11,7 @@ from detectron2.data import MetadataCatalog
 from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone, build_proposal_generator, build_roi_heads
 from torch import Tensor, nn
 
+from ..devices import cpu_has_bfloat16
 from ..errors import InputError
 from ..inference.quality.drift import with_gain
 from ..io.files import read_json
@@ -24,7 +25,6 @@ from ..structures.instances import parts_to_instances
 from ..structures.parts import Part
 from .blocks import Normalise
 from .detectors import Inputs, detector_class
-from .devices import cpu_has_bfloat16
 from .heads.base import ANOMALY_HEAD_REGISTRY, AnomalyHead
 from .postprocessing_keys import manifest_of_weights, postprocessing_from_config
 from .weights import check_fit

@@ -16,12 +16,12 @@ from tqdm import tqdm
 from occlusion_anomaly.baselines import yolo  # noqa: F401  (registers the meta-architecture)
 from occlusion_anomaly.config import DEFAULT_CONFIG, config_file, load_config
 from occlusion_anomaly.data import SceneMapper, register_dataset
+from occlusion_anomaly.devices import on_available_device
 from occlusion_anomaly.engine.fit.preparation import prepare
 from occlusion_anomaly.engine.timed_trainer import Budget, TimedTrainer
 from occlusion_anomaly.evaluation import AnomalyEvaluator
 from occlusion_anomaly.evaluation.metrics import Metrics, all_metrics, format_metric
 from occlusion_anomaly.io.files import read_json, write_json
-from occlusion_anomaly.modeling.devices import on_available_device
 
 SPLITS = ("pairs", "singles")
 COLUMNS = {"found": "Found", "best_box_iou": "Box IoU", "confidence": "Confidence"}

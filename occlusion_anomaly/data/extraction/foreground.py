@@ -34,6 +34,15 @@ def to_lab(image: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_BGR2Lab)
 
 
+def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """At each pixel. NumPy's `sum` and `norm` are several times as slow along so short an axis."""
+    return np.einsum("ijk,ijk->ij", first, second)
+
+
+def _norm(pixels: np.ndarray) -> np.ndarray:
+    return np.sqrt(_dot(pixels, pixels))
+
+
 def find_foreground(image: np.ndarray) -> Foreground:
     if (corner := _corner_colour(image)) is None:
         return _foreground(image)
@@ -47,7 +56,7 @@ def _corner_colour(image: np.ndarray) -> list[float] | None:
     """The background's colour if one object fills the frame but for its corners."""
     small = cv2.resize(image, (32, 32), interpolation=cv2.INTER_AREA)
     lab, corners = to_lab(small), np.s_[::31, ::31]
-    apart = np.linalg.norm(lab - np.median(lab[corners], axis=(0, 1)), axis=2)
+    apart = _norm(lab - np.median(lab[corners], axis=(0, 1)))
     level = max(4 * MIN_CONTRAST, 2 * apart[corners].max())
     if apart[corners].max() > 3 * MIN_CONTRAST or without_holes(apart > level).mean() < FILLS_FRAME:
         return None
@@ -57,7 +66,7 @@ def _corner_colour(image: np.ndarray) -> list[float] | None:
 def _foreground(image: np.ndarray) -> Foreground:
     lab = to_lab(image)
     soft, surface = cv2.GaussianBlur(lab, (0, 0), 1.0), _background_surface(lab)
-    contrast = np.linalg.norm(soft - surface, axis=2)
+    contrast = _norm(soft - surface)
     level = cv2.threshold(cv2.convertScaleAbs(contrast, alpha=2), 0, 1, cv2.THRESH_OTSU)[0] / 2
     noise = float(np.median(contrast))
     level = max(level, 3 * noise, MIN_CONTRAST)
@@ -66,7 +75,7 @@ def _foreground(image: np.ndarray) -> Foreground:
     if not strong.any():
         return Foreground(nothing, nothing, ~nothing, nothing, noise)
 
-    slope = np.linalg.norm(np.dstack(np.gradient(soft, axis=(0, 1))), axis=2)
+    slope = _norm(np.dstack(np.gradient(soft, axis=(0, 1))))
     edge = float(np.percentile(slope[strong & ~eroded(strong, 3)], 75))
     smooth = slope < max(2.5 * np.median(slope), 0.15 * edge)
     count, patches = cv2.connectedComponents(smooth.astype(np.uint8), connectivity=4)
@@ -80,17 +89,17 @@ def _foreground(image: np.ndarray) -> Foreground:
     core &= contrast > 0.6 * cv2.dilate(contrast, np.ones((15, 15), np.uint8))  # not the shade in a notch
     if not core.any() or not background.any():
         return Foreground(nothing, nothing, ~nothing, nothing, noise)
-    to_part = np.linalg.norm(lab - nearest_colours(soft, core), axis=2)
-    to_background = np.linalg.norm(lab - nearest_colours(soft, background), axis=2)
+    to_part = _norm(lab - nearest_colours(soft, core))
+    to_background = _norm(lab - nearest_colours(soft, background))
     mask = _without_highlights(~background & (to_part < to_background) & (contrast > 0.4 * level), background | plain)
     edges = cv2.dilate((slope > max(5 * np.median(slope), 0.15 * edge)).view(np.uint8), np.ones((3, 3), np.uint8))
 
     # Counted from BLACK, a colour in shadow is a multiple of itself in the light.
     colours, lit = soft - BLACK, surface - BLACK
-    light = (colours * lit).sum(2) / (lit * lit).sum(2)
-    shade = (np.linalg.norm(colours - light[..., None] * lit, axis=2) < MIN_CONTRAST) & (light > 0.4) & (light < 1)
-    chroma, full = (np.linalg.norm(each[..., 1:], axis=2) for each in (lab, surface))
-    tinted = (full > 3 * MIN_CONTRAST) & ((lab * surface)[..., 1:].sum(2) > 0.9 * chroma * full) & (light < 1.1)
+    light = _dot(colours, lit) / _dot(lit, lit)
+    shade = (_norm(colours - light[..., None] * lit) < MIN_CONTRAST) & (light > 0.4) & (light < 1)
+    chroma, full = (_norm(each[..., 1:]) for each in (lab, surface))
+    tinted = (full > 3 * MIN_CONTRAST) & (_dot(lab[..., 1:], surface[..., 1:]) > 0.9 * chroma * full) & (light < 1.1)
     tinted &= chroma > np.maximum(MIN_CONTRAST, 0.4 * light * full)
     mask &= ~_shaded_holes(mask, soft, surface, shade)
     return Foreground(

@@ -76,6 +76,8 @@ class Segmenter:
     def _segment(self, prompts: Sequence[Prompt], columns: int, rows: int) -> Iterator[Extent]:
         import torch
 
+        from ...devices import cpu_has_bfloat16
+
         size = width, height = SIDE // columns // CELL * CELL, SIDE // rows // CELL * CELL
         mosaic, boxes, tiles = np.zeros((SIDE, SIDE, 3), np.uint8), [], []
         for index, (pixels, box) in enumerate(prompts):
@@ -90,9 +92,9 @@ class Segmenter:
             tiles.append((np.s_[y : y + height, x : x + width], to_photo, CELL / zoom))
         image = torch.from_numpy((mosaic[..., ::-1] - MEAN) / STD).permute(2, 0, 1)[None].to(self.device)
         corners = torch.tensor([boxes], dtype=torch.float32, device=self.device)
-        with torch.inference_mode():
+        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bfloat16()):
             logits = self._model(pixel_values=image, input_boxes=corners, multimask_output=False).pred_masks[0, :, 0]
-        for own, (tile, to_photo, tolerance) in zip(logits.cpu().numpy(), tiles, strict=True):
+        for own, (tile, to_photo, tolerance) in zip(logits.float().cpu().numpy(), tiles, strict=True):
             soft = Region(0, 0, cv2.resize(own, (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)[tile]).warped(to_photo)
             yield Extent(Region(soft.x, soft.y, soft.pixels > 0).tight(), tolerance)
 

@@ -20,12 +20,12 @@ from ...data.datasets.catalog import build_segmenter
 from ...data.extraction.harvest import MAX_CUTOUTS, Harvester
 from ...deploy.export import check_precision
 from ...deploy.requirements import check_packages
+from ...devices import on_available_device
 from ...errors import InputError
 from ...inference.calibration import check_false_reject, check_min_visible, check_mm_per_pixel
 from ...io import model_folder as layout
 from ...io.images import read_region
 from ...io.manifest import DEFAULT_FALSE_REJECT
-from ...modeling.devices import on_available_device
 from ...modeling.weights import TIMM_PREFIX
 from ...visualization.fit_page import describe_threshold
 from ..timed_trainer import Budget

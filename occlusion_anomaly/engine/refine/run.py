@@ -11,11 +11,11 @@ from detectron2.config import CfgNode
 from ...config import load_config
 from ...deploy.export import check_precision
 from ...deploy.requirements import check_packages
+from ...devices import on_available_device
 from ...errors import FileError
 from ...inference.inspector import Inspector
 from ...inference.torch_backend import read_weights
 from ...io import model_folder as layout
-from ...modeling.devices import on_available_device
 from ...visualization.fit_page import describe_threshold
 from ..fit.finishing import write_record
 from ..fit.run import check_schedule, seeded, use_segmenter

@@ -3,7 +3,7 @@
 import torch
 from detectron2.config import CfgNode
 
-from ..errors import InputError
+from .errors import InputError
 
 
 def cpu_has_bfloat16() -> bool:
