@@ -2,5 +2,6 @@
 _BASE_: oriented_R_18.yaml
 OCCLUSION_ANOMALY:
   WIDTH: 0.5
+  SMALL_PART_WIDTH: 1.0  # their crops cost little, and telling them apart in a crowd takes the channels
   PROPOSALS:
     CHANNELS: 64

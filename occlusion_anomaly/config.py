@@ -36,6 +36,8 @@ def add_occlusion_anomaly_config(cfg: CfgNode) -> None:
     # The share of ResNet-18's channels that the two networks of the oriented model have. Below 1, the plugin's Trainer
     # prunes timm:// weights to fit, on the first training images.
     node.WIDTH = 1.0
+    # Unless it is 0, it replaces WIDTH where the measured crop has under half of SCENES.CROP_PIXELS.
+    node.SMALL_PART_WIDTH = 0.0
 
     # Measured from the training photos when SCENES.ENABLED is set and IMAGE_SCALE is 0.
     node.PARTS = CfgNode()

@@ -89,6 +89,8 @@ class PartLibrary:
         length = node.HEAD.PART_LENGTH = max(node.PARTS.LENGTHS)
         sides = _crop_sides(max(shape.width / shape.length for shape in self.shapes)) * length
         node.HEAD.CROP_SIZE = tuple(max(32, 16 * int(side / 16 + 0.6)) for side in sides)
+        if node.SMALL_PART_WIDTH and math.prod(node.HEAD.CROP_SIZE) < node.SCENES.CROP_PIXELS / 2:
+            node.WIDTH = node.SMALL_PART_WIDTH
 
 
 def _crop_sides(plumpness: float) -> np.ndarray:

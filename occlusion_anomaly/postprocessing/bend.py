@@ -36,10 +36,22 @@ def mean_outline(views: Sequence[UprightView], length: float, symmetry: int) -> 
 
 
 @lru_cache(64)
+def _mean_mask(outline: MeanOutline, size: tuple[int, int]) -> np.ndarray:
+    """(H, W) bool, over the crop and its margin."""
+    canvas = np.zeros((size[1] + 2 * MARGIN, size[0] + 2 * MARGIN), np.uint8)
+    return cv2.fillPoly(canvas, [np.reshape(each, (-1, 2)) + MARGIN for each in outline.polygons], (1,)) > 0
+
+
+def area_ratio(view: UprightView, outline: MeanOutline) -> float:
+    """Of the part's amodal mask to the mean good one."""
+    share = np.count_nonzero(view.amodal > 0.5) / view.amodal.size
+    return float(share * view.size[0] * view.size[1] / max(1, np.count_nonzero(_mean_mask(outline, view.size))))
+
+
+@lru_cache(64)
 def _distance_field(outline: MeanOutline, size: tuple[int, int]) -> np.ndarray:
     """(H, W, 3) over the crop and its margin: the signed distance from the outline, and its gradient."""
-    canvas = np.zeros((size[1] + 2 * MARGIN, size[0] + 2 * MARGIN), np.uint8)
-    mask = cv2.fillPoly(canvas, [np.reshape(each, (-1, 2)) + MARGIN for each in outline.polygons], (1,)) > 0
+    mask = _mean_mask(outline, size)
     distance = cv2.GaussianBlur(distance_to(mask) - distance_to(~mask), (0, 0), 1)
     return np.dstack([distance, *np.gradient(distance)[::-1]])
 

@@ -136,10 +136,30 @@ def test_calibrate_takes_up_a_moved_camera_and_a_new_lamp(inspector, pile, tmp_p
         calibrated(pile)
 
 
-def test_on_a_plain_belt_several_parts_set_a_mild_change_of_scale_but_no_larger_one(pile):
-    plain = Inspector(MODEL)
-    conditions = structs.replace(plain.manifest.image_quality.conditions, belt_pitch=None)
-    plain.use(plain.manifest.with_quality(conditions=conditions))
+@pytest.fixture
+def plain():
+    """The model as it would be on a belt without a pattern."""
+    inspector = Inspector(MODEL)
+    conditions = structs.replace(inspector.manifest.image_quality.conditions, belt_pitch=None)
+    inspector.use(inspector.manifest.with_quality(conditions=conditions))
+    return inspector
+
+
+def test_no_part_passes_in_piles_that_overflow_their_crops(plain):
+    results = [plain.judge("", zoom(1.3)(cv2.imread(str(path)))) for path in PILES]
+    assert not [part for result in results for part in result.parts if part.verdict == "good"]
+
+
+def test_a_batch_that_is_short_and_mostly_rejected_is_not_taken_for_a_moved_camera(plain):
+    batch = np.hstack([cv2.imread(str(path)) for path in PILES[:6]])
+    best_fifth = np.quantile([part.anomaly_score for part in plain(batch).parts], 0.2)
+    plain.use(plain.manifest.with_rule(threshold=best_fifth, unsure_margin=0.0))
+    result = plain(zoom(0.9)(batch))
+    assert result.measures["zoom"] == 1
+    assert "good" not in {part.verdict for part in result.parts}
+
+
+def test_on_a_plain_belt_several_parts_set_a_mild_change_of_scale_but_no_larger_one(plain, pile):
     assert plain(zoom(0.9)(pile)).measures["zoom"] == pytest.approx(0.9, rel=0.04)
     with pytest.raises(InputError, match="size"):
         plain(zoom(0.8)(pile))

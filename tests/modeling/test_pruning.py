@@ -50,6 +50,13 @@ def test_the_trainer_starts_both_narrow_networks_from_the_pretrained_filters(tmp
         assert same.sum(1).tolist() == [1] * 32
 
 
+@pytest.mark.parametrize(("crop_pixels", "width"), [(26_000, 0.5), (60_000, 1)])
+def test_a_part_that_fills_under_half_of_the_crops_pixels_gets_the_full_width(crop_pixels, width):
+    cfg = load_config(config_file("oriented_R_18_narrow.yaml"), ["OCCLUSION_ANOMALY.SCENES.CROP_PIXELS", crop_pixels])
+    read_library(MODEL / "library.npz").write_measures(cfg)
+    assert width == cfg.OCCLUSION_ANOMALY.WIDTH
+
+
 def test_an_rcnn_cannot_be_narrowed(instant_cfg):
     instant_cfg.OCCLUSION_ANOMALY.WIDTH = 0.5
     with pytest.raises(InputError, match="WIDTH"):

@@ -14,7 +14,7 @@ from occlusion_anomaly.engine.fit.limits import may_be_metal
 from occlusion_anomaly.engine.fit.preparation import prepare
 from occlusion_anomaly.inference.calibration import with_pasted_limits
 from occlusion_anomaly.inference.score_statistics import weigh_scores
-from occlusion_anomaly.postprocessing.bend import bend, mean_outline
+from occlusion_anomaly.postprocessing.bend import area_ratio, bend, mean_outline
 from occlusion_anomaly.postprocessing.config import DEFAULTS
 from occlusion_anomaly.postprocessing.coverage import with_excess_noted, with_gaps_rejected
 from occlusion_anomaly.postprocessing.detections import Detection, judge
@@ -44,6 +44,13 @@ def found(amodal, visible=None):
 def verdict(detection, settings=DEFAULTS):
     part = judge(detection, settings.with_rule(unsure_margin=1.0), ["rod"], SIZE)
     return part.verdict, part.reason
+
+
+def test_a_wider_part_of_the_same_length_has_a_larger_area_ratio():
+    outline = mean_outline([found(rod()).view], 200, 1)
+    assert [area_ratio(found(rod(width=width)).view, outline) for width in (16, 20)] == pytest.approx(
+        [1, 1.25], abs=0.02
+    )
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
+from statistics import median
 from typing import Any
 
 import cv2
@@ -11,11 +13,12 @@ import numpy as np
 
 from ...errors import InputError
 from ...io.manifest import Conditions, ImageQuality
+from ...postprocessing.bend import area_ratio
 from ...postprocessing.predictor import Predictor
 from ...postprocessing.surface import finest_zoom
 from ...structures.parts import Part
 from .limits import WHITE, check_image, check_parts
-from .measures import SURE, FrameMeasures, belt_pitch, measure
+from .measures import MAX_MEASURED, SURE, WHOLE, FrameMeasures, belt_pitch, measure
 
 LIGHT_RANGE = (0.5, 1.6)  # that is corrected
 MAX_TINT = 1.6  # the most that one channel of the light may have changed against another
@@ -24,8 +27,10 @@ MAX_ZOOM = 1.17  # that is corrected
 MIN_ZOOM = 1.025  # from which the belt is asked whether the camera has moved
 MAX_PLAIN_ZOOM, MIN_PLAIN_GROWTH = 1.15, 0.04  # on a plain belt: what is corrected, and from which logarithm up
 MIN_WITNESSES = 3  # the parts that it takes to say that the scale has changed
+MIN_BATCH = 20
 LARGER = 0.7  # the quantile of the parts' sizes that stands for all
 OVERFLOWING = 1.25  # a size that the crop does not hold
+MAX_AREA_RATIO = 1.06  # from which that size is tried
 CALIBRATE = "if the change is to stay, run `calibrate`"
 
 
@@ -49,6 +54,11 @@ def size_change(measures: FrameMeasures, sizes: Sequence[float]) -> float | None
 
 def _passing(parts: Sequence[Part]) -> int:
     return sum(part.verdict == "good" for part in parts)
+
+
+def _mostly_rejected(parts: Sequence[Part]) -> bool:
+    """Of so many that it is not chance."""
+    return len(parts) >= MIN_BATCH and sum(part.verdict == "defective" for part in parts) > 2 / 3 * len(parts)
 
 
 def _typical_score(parts: Sequence[Part]) -> float:
@@ -146,21 +156,24 @@ class Frame:
         change = size_change(self._seen.measures, conditions.part_sizes) or 0.0
         # A part that is far too large overflows its crop, so that it measures right and is rejected.
         failing = sum(part.verdict == "defective" for part in self._seen.parts) > _passing(self._seen.parts)
+        are_broken = False
         if conditions.belt_pitch and (failing or abs(change) > np.log(MIN_ZOOM)):
             self._follow_belt(conditions.belt_pitch, change)
         # Parts that are a little small may be broken, so only their own spread and more is taken for the camera.
         elif not conditions.belt_pitch and not -conditions.size_tolerance <= change <= MIN_PLAIN_GROWTH:
-            self._follow_parts(conditions, change)
+            other = self._at_parts_size(conditions, change)
+            are_broken = change < 0 and _mostly_rejected(other.parts)
+            self._seen = self._seen if are_broken else self._if_mild(other, abs(change) > conditions.size_tolerance)
         change = size_change(self._seen.measures, conditions.part_sizes) or 0.0
         self._note(part_size=np.exp(change), zoom=self._seen.zoom / conditions.zoom)
-        is_crowd = len(self._seen.parts) >= MIN_WITNESSES
-        is_off, size = abs(change) > conditions.size_tolerance, float(np.exp(change))
-        if _passing(self._seen.parts):
-            wrong = is_off
-        else:  # parts that fit at no other size are simply defective
-            size = size if is_off else OVERFLOWING
-            wrong = is_crowd and (is_off or failing) and _passing(self._seen.zoomed(size).parts) > (not is_off)
-        if wrong and not is_crowd:  # one or two odd parts say nothing of the camera
+        is_crowd = len(self._seen.parts) >= MIN_WITNESSES and not are_broken
+        is_off, passing = abs(change) > conditions.size_tolerance, _passing(self._seen.parts)
+        size, wrong = float(np.exp(change)) if is_off else OVERFLOWING, is_off and passing > 0
+        if not wrong and is_crowd and (is_off or (failing and not passing) or self._parts_are_too_wide()):
+            other = self._seen.zoomed(size).parts  # parts that fit at no other size are simply defective
+            is_better = not passing or _typical_score(other) < _typical_score(self._seen.parts)
+            wrong = is_better and _passing(other) > max(passing, not is_off)
+        if wrong and not is_crowd:  # one or two odd parts, or a batch of broken ones, say nothing of the camera
             rule = self.predictor.config.rule
             score = math.nextafter(rule.threshold - rule.unsure_margin, math.inf)
             self._seen.parts = [
@@ -172,6 +185,13 @@ class Frame:
             raise InputError(
                 f"{cause} confirm it; they are the wrong size, or the camera has moved and needs `calibrate`"
             )
+
+    def _parts_are_too_wide(self) -> bool:
+        """The head cuts a large part's mask to the length that it knows, but follows its width."""
+        outlines = self.predictor.config.outlines
+        whole = (p for p in self._seen.parts if outlines and p.score >= SURE and p.visible_fraction >= WHOLE)
+        ratios = [area_ratio(p.view, outlines[p.category_id]) for p in islice(whole, MAX_MEASURED) if p.view]
+        return bool(ratios) and median(ratios) > MAX_AREA_RATIO
 
     def _follow_belt(self, usual_pitch: float, size_change: float) -> None:
         """The parts must bear the belt out, since compression can draw a pattern too."""
@@ -186,18 +206,22 @@ class Frame:
             raise InputError(f"belt and parts look {zoom:.2f} times their size in the model's photos; {CALIBRATE}")
         self._seen = other
 
-    def _follow_parts(self, conditions: Conditions, change: float) -> None:
-        """If there are several. A size that good parts may have is corrected only if they then score better."""
-        if sum(part.score >= SURE for part in self._seen.parts) < MIN_WITNESSES:
-            return
-        other, is_off = self._seen, abs(change) > conditions.size_tolerance
+    def _at_parts_size(self, conditions: Conditions, change: float) -> _Prediction:
+        """If there are several."""
+        other = self._seen
+        if sum(part.score >= SURE for part in other.parts) < MIN_WITNESSES:
+            return other
         for _ in range(2):  # the head draws a mask towards the size that it knows, so one step falls short
             other = other.zoomed(float(np.exp(change)))
             if abs(change := size_change(other.measures, conditions.part_sizes) or 0.0) < np.log(MIN_ZOOM):
                 break
+        return other
+
+    def _if_mild(self, other: _Prediction, is_off: bool) -> _Prediction:
+        """A size that good parts may have is corrected only if they then score better."""
         is_mild = abs(np.log(other.zoom / self._seen.zoom)) <= np.log(MAX_PLAIN_ZOOM)
-        if is_mild and (is_off or _typical_score(other.parts) < _typical_score(self._seen.parts)):
-            self._seen = other
+        is_better = is_off or _typical_score(other.parts) < _typical_score(self._seen.parts)
+        return other if is_mild and is_better else self._seen
 
     def _check_blur(self, conditions: Conditions) -> None:
         if (blur := self._seen.measures.edge_blur) is not None:
