@@ -17,7 +17,7 @@ from .synthesis.sampling import pick
 from .targets import Layer, build_targets, foreground_masks
 
 MAX_CROWDING = 3  # times PASTE.COUNT
-BLURRED_SHARE = 0.15
+BLURRED_SHARE = 0.25
 
 
 class SceneMapper:
@@ -86,8 +86,8 @@ def _photographed(image: np.ndarray) -> np.ndarray:
 
 def _blur_kernel() -> np.ndarray:
     """Of a lens that is a little out of focus, or of a belt that moves while the shutter is open."""
-    along = np.random.uniform(0.5, 1.3)
-    across, angle = pick((along, 0.3)), np.random.uniform(0, np.pi)
+    defocus, motion = np.random.uniform(0.5, 1.3), np.random.uniform(0.7, 1.8)
+    (along, across), angle = pick(((defocus, defocus), (motion, 0.3))), np.random.uniform(0, np.pi)
     offsets = (np.arange(-3, 4) + 1j * np.arange(-3, 4)[:, None]) * np.exp(1j * angle)
     kernel = np.exp(-((offsets.real / along) ** 2 + (offsets.imag / across) ** 2) / 2)
     return kernel / kernel.sum()
