@@ -12,7 +12,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="SET_DIR", help="a folder with good/, pairs/ and singles/")
     parser.add_argument("--out", type=Path, default=Path("output/paper"), help="finished rows here are kept")
-    parser.add_argument("--minutes", type=float, default=8.0, help="CPU time of each row (default: %(default)s)")
+    parser.add_argument("--minutes", type=float, default=8.0, help="training time of each row (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="", metavar="REGEX", help=f"of: {', '.join(row.key for row in ROWS)}")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY VALUE", help="config overrides for every row")

@@ -1,4 +1,4 @@
-"""The paper's experiments: train each model for the same CPU time on scenes from the same photos, and tabulate."""
+"""The paper's experiments: train each model for the same time on scenes from the same photos, and tabulate."""
 
 import re
 import time
@@ -55,13 +55,17 @@ ROWS = (
 )
 
 
-class CpuBudget(Budget):
-    """Counts this process's CPU time, so that other work on the machine costs no row its share."""
+class ExactBudget(Budget):
+    """Ends when its time is up. That is this process's CPU time, so that other work on the machine costs no row its
+    share. With a GPU, for which the process waits, it is the time that passes."""
 
-    _clock: float | None = None
+    def __init__(self, seconds: float, device: str) -> None:
+        super().__init__(seconds)
+        self._now = time.process_time if device == "cpu" else time.monotonic
+        self._clock: float | None = None
 
     def record(self, step: int, seconds: float) -> None:
-        before, self._clock = self._clock, time.process_time()
+        before, self._clock = self._clock, self._now()
         super().record(step, seconds if before is None else self._clock - before)
 
     def progress(self, step: int) -> float:
@@ -77,7 +81,7 @@ def run_row(row: Row, data: Path, out: Path, minutes: float, seed: int, override
     torch.manual_seed(seed)
     _, library = prepare(data / "good", cfg)
     start = cfg.MODEL.WEIGHTS.removeprefix("timm://") or "random"
-    trainer = TimedTrainer(cfg, SceneMapper(cfg, library.split()[0]), CpuBudget(minutes * 60))
+    trainer = TimedTrainer(cfg, SceneMapper(cfg, library.split()[0]), ExactBudget(minutes * 60, cfg.MODEL.DEVICE))
     trainer.load_starting_weights()
     steps = sum(1 for _ in tqdm(trainer.take_steps(), "Training", unit="step"))
     result: Metrics = {"starting_weights": start, "images": steps * cfg.SOLVER.IMS_PER_BATCH}
