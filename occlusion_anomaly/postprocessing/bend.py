@@ -45,7 +45,8 @@ def _mean_mask(outline: MeanOutline, size: tuple[int, int]) -> np.ndarray:
 def area_ratio(view: UprightView, outline: MeanOutline) -> float:
     """Of the part's amodal mask to the mean good one."""
     share = np.count_nonzero(view.amodal > 0.5) / view.amodal.size
-    return float(share * view.size[0] * view.size[1] / max(1, np.count_nonzero(_mean_mask(outline, view.size))))
+    mean_area = int(np.count_nonzero(_mean_mask(outline, view.size)))
+    return float(share * view.size[0] * view.size[1] / max(1, mean_area))
 
 
 @lru_cache(64)

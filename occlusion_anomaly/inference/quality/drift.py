@@ -170,9 +170,9 @@ class Frame:
         is_off, passing = abs(change) > conditions.size_tolerance, _passing(self._seen.parts)
         size, wrong = float(np.exp(change)) if is_off else OVERFLOWING, is_off and passing > 0
         if not wrong and is_crowd and (is_off or (failing and not passing) or self._parts_are_too_wide()):
-            other = self._seen.zoomed(size).parts  # parts that fit at no other size are simply defective
-            is_better = not passing or _typical_score(other) < _typical_score(self._seen.parts)
-            wrong = is_better and _passing(other) > max(passing, not is_off)
+            resized = self._seen.zoomed(size).parts  # parts that fit at no other size are simply defective
+            is_better = not passing or _typical_score(resized) < _typical_score(self._seen.parts)
+            wrong = is_better and _passing(resized) > max(passing, not is_off)
         if wrong and not is_crowd:  # one or two odd parts, or a batch of broken ones, say nothing of the camera
             rule = self.predictor.config.rule
             score = math.nextafter(rule.threshold - rule.unsure_margin, math.inf)
