@@ -11,6 +11,8 @@ from .config import PostprocessingConfig
 from .detections import Detection
 from .proposal_decoder import ProposalDecoder, along_and_across, wrapped
 
+MAX_REPEATED = 0.75  # the share of a piece that may show the same place of the part as the other does
+
 
 def join_fragments(
     detections: Sequence[Detection], decoder: ProposalDecoder, scale: float, config: PostprocessingConfig
@@ -54,8 +56,18 @@ def _one_part(
     # Two parts never show in the same pixels. Where both claim some, each takes the other piece for what covers it.
     smaller = min(first.region.area, second.region.area)
     contested = distance < config.fragment_overlap_distance and shared > config.fragment_overlap * smaller
+    if not contested and period == 360 and _show_the_same(first, second):
+        return False
     whole = sum(each.region.area / (1 if contested else each.visible_fraction) for each in (first, second))
     return whole - shared < config.fragment_max_area * decoder.areas[first.category_id] * scale**2
+
+
+def _show_the_same(first: Detection, second: Detection) -> bool:
+    """Two handles are not the pieces of one fork. With a symmetric part, the crop does not tell which end is which."""
+    if first.soft_masks is None or second.soft_masks is None:
+        return False
+    one, other = first.soft_masks[0][0] > 0.5, second.soft_masks[0][0] > 0.5
+    return bool((one & other).sum() > MAX_REPEATED * min(one.sum(), other.sum()))
 
 
 def split_loose_pieces(

@@ -69,9 +69,8 @@ class OrientedPipeline:
                 break
         unknown = unknown_objects(foreground, claimed, to_output, min(decoder.areas) / cell**2, size, config)
         parts = join_fragments([with_bend_score(part, config, size) for part in parts], decoder, float(zoom[0]), config)
+        # Where parts meet, the head gives some pixels to neither. Those are no gaps, so the masks are filled first.
+        parts = [with_fuller_mask(part, size, config) for part in parts]
         parts = with_gaps_rejected(parts + unknown, decoder.areas, size, config, inside)[: len(parts)]
         parts = with_excess_noted(parts, left_over, to_output, [area / cell**2 for area in decoder.areas], config)
-        parts = split_loose_pieces(
-            [with_fuller_mask(part, size, config) for part in parts], decoder, float(zoom[0]), config
-        )
-        return without_overlaps(parts + unknown, size)
+        return without_overlaps(split_loose_pieces(parts, decoder, float(zoom[0]), config) + unknown, size)

@@ -84,6 +84,17 @@ def test_pieces_that_claim_the_same_pixels_join_though_each_seems_half_covered(l
     assert len(join_fragments(pieces, DECODER, 1, DEFAULTS)) == count
 
 
+@pytest.mark.parametrize(("shown", "count"), [(np.s_[30:], 1), (np.s_[2:27], 2)])
+def test_two_pieces_that_are_the_same_end_of_a_part_do_not_join(shown, count):
+    def showing(found, columns):
+        masks = np.zeros((2, 10, 50), np.float32)
+        masks[0, :, columns] = 1
+        return replace(found, soft_masks=(masks, np.eye(3)))
+
+    pieces = [showing(piece(0, 50, 3), np.s_[:25]), showing(piece(60, 50, 3), shown)]
+    assert len(join_fragments(pieces, DECODER, 1, DEFAULTS)) == count
+
+
 def test_a_class_that_is_named_unknown_is_no_unknown_object():
     found = (replace(piece(0, 50, -1), unknown=unknown) for unknown in (False, True))
     known, other = (judge(each, DEFAULTS, ["unknown"], (99, 99)) for each in found)

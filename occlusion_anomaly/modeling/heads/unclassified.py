@@ -162,8 +162,8 @@ class UnclassifiedHead(AnomalyHead):
         parts = [self._by_class(with_bend_score(each, config, size)) for each in parts]
         parts = join_fragments(parts, self.branch.decoder, zoom, config)
         found = parts + _unclassified(objects, parts, size, zoom * self.branch.votes.stride / 2, config)
-        found = with_gaps_rejected(found, self.branch.decoder.areas, size, config, None)
-        return without_overlaps([with_fuller_mask(each, size, config) for each in found], size)
+        found = [with_fuller_mask(each, size, config) for each in found]
+        return without_overlaps(with_gaps_rejected(found, self.branch.decoder.areas, size, config, None), size)
 
     def _by_class(self, part: Detection) -> Detection:
         is_good = not self.good_classes or part.category_id in self.good_classes
