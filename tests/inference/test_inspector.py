@@ -51,6 +51,16 @@ def test_a_piece_that_is_absent_in_plain_view_is_a_defect_and_one_beyond_the_fra
     assert verdicts(inspector, fork[0][:, 180:]) == [("hidden", None)]
 
 
+@pytest.mark.parametrize("blur", [0.01, 1.0])
+def test_a_good_part_lacks_nothing_where_its_mask_and_anothers_leave_a_seam(inspector, blur):
+    record = load_labels(SAMPLE / "piles/labels.json").records[0]
+    parts = inspector(cv2.GaussianBlur(cv2.imread(record["file_name"]), (0, 0), blur)).parts
+    good = [decode_mask(each["segmentation"]) for each in record["annotations"] if not each["defective"]]
+    verdicts = [part.verdict for part in parts if any(iou(part.mask, mask) > 0.5 for mask in good)]
+    assert len(verdicts) >= 2
+    assert "defective" not in verdicts
+
+
 def test_a_part_that_barely_shows_is_not_passed(inspector, fork):
     assert {verdict for verdict, _ in verdicts(inspector, fork[0][:, 310:])} <= {"hidden"}
     assert verdicts(inspector, fork[0][:, 275:]) != [("defective", "missing material")]
