@@ -55,7 +55,8 @@ def test_a_piece_that_is_absent_in_plain_view_is_a_defect_and_one_beyond_the_fra
 def test_a_good_part_lacks_nothing_where_its_mask_and_anothers_leave_a_seam(inspector, blur):
     record = load_labels(SAMPLE / "piles/labels.json").records[0]
     parts = inspector(cv2.GaussianBlur(cv2.imread(record["file_name"]), (0, 0), blur)).parts
-    good = [decode_mask(each["segmentation"]) for each in record["annotations"] if not each["defective"]]
+    size = record["width"], record["height"]
+    good = [decode_mask(each["segmentation"], *size) for each in record["annotations"] if not each["defective"]]
     verdicts = [part.verdict for part in parts if any(iou(part.mask, mask) > 0.5 for mask in good)]
     assert len(verdicts) >= 2
     assert "defective" not in verdicts
