@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 UNSURE_RATE = 0.05  # of the good parts that show well enough to pass
 PASTED_UNSURE_RATE = 0.1  # pasted parts differ more than real ones do
 MIN_PILE_PARTS = 10
+MIN_CLEAR_PARTS = 40  # a pass limit from fewer rests on one or two scores, so the covered parts are then used too
 MAX_MEASURED_PHOTOS, MAX_KEPT_PARTS = 30, 400
 VISIBLE = "visible_fraction"
 Table = Mapping[str, np.ndarray]
@@ -124,7 +125,7 @@ def with_limits(manifest: Manifest, good: Table, unsure_rate: float = UNSURE_RAT
     rule = manifest.postprocessing.rule
     scores = total_scores(good, rule)
     threshold, clear = upper_limit(scores, record.false_reject), scores[good[VISIBLE] >= rule.min_visible]
-    passing = upper_limit(clear if len(clear) >= MIN_PILE_PARTS else scores, unsure_rate)
+    passing = upper_limit(clear if len(clear) >= MIN_CLEAR_PARTS else scores, unsure_rate)
     margin = max(manifest.graphs.score_drop if manifest.graphs else 0.0, threshold - passing)
     return structs.replace(manifest.with_rule(threshold=threshold, unsure_margin=margin), calibration=record)
 
