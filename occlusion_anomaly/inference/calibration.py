@@ -99,6 +99,11 @@ def total_scores(table: Table, rule: VerdictRule) -> np.ndarray:
     return np.array([rule.anomaly_score(row, row[VISIBLE]) for row in rows])
 
 
+def without_outliers(good: Table, rule: VerdictRule) -> Table:
+    scores = total_scores(good, rule)
+    return {name: values[scores <= outlier_limit(scores)] for name, values in good.items()}
+
+
 def with_all_scores(manifest: Manifest) -> Manifest:
     """The model then gives every score that it can, those that its rule leaves out too."""
     config = manifest.postprocessing
@@ -131,10 +136,13 @@ def with_limits(manifest: Manifest, good: Table, unsure_rate: float = UNSURE_RAT
 
 
 def with_pasted_limits(manifest: Manifest, good: Table) -> Manifest:
-    """From the head's score alone. Pasting bends and marks parts, so the further scores' highest values are its own."""
-    offsets = manifest.postprocessing.rule.offsets
-    capped = {name: np.minimum(values, offsets.get(name, np.inf)) for name, values in good.items()}
-    return with_limits(manifest, capped, PASTED_UNSURE_RATE)
+    """From the head's score alone. Pasting bends and marks parts, so the further scores' highest values are its own.
+
+    Outliers are left out, since one odd held-out part is pasted often enough to set the threshold.
+    """
+    rule = manifest.postprocessing.rule
+    capped = {name: np.minimum(values, rule.offsets.get(name, np.inf)) for name, values in good.items()}
+    return with_limits(manifest, without_outliers(capped, rule), PASTED_UNSURE_RATE)
 
 
 def good_parts_in(inspector: Inspector, scenes: Sequence[RealScene], progress: bool) -> list[tuple[Path, Part]]:

@@ -132,6 +132,13 @@ def test_marks_of_pasting_in_a_further_score_do_not_loosen_the_limits(inspector)
     assert rule.threshold == pytest.approx(2.05, abs=0.15)  # the normal distribution's 98th percentile
 
 
+def test_one_odd_part_that_is_pasted_often_does_not_set_the_limits(inspector):
+    scores = np.random.default_rng(0).normal(size=900)
+    scores[::30] = 9  # one of thirty held-out parts
+    pasted = {"head": scores, "visible_fraction": np.ones(900)}
+    assert with_pasted_limits(inspector.manifest, pasted).postprocessing.rule.threshold == pytest.approx(2.05, abs=0.25)
+
+
 def test_steel_may_mirror_its_neighbours_and_an_orange_part_does_not(good_keys):
     assert may_be_metal(read_library(MODEL / "library.npz"))
     assert not may_be_metal(prepare(good_keys, load_config(config_file(DEFAULT_CONFIG), OFFLINE))[1])

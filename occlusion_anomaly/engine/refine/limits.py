@@ -14,8 +14,9 @@ from ...inference.calibration import (
     with_limits,
     with_pasted_limits,
     with_weights,
+    without_outliers,
 )
-from ...inference.score_statistics import outlier_limit, upper_limit
+from ...inference.score_statistics import upper_limit
 from ...io.manifest import Manifest
 from ...postprocessing.config import SURFACE_SCORE
 from ...structures.parts import Part
@@ -47,9 +48,8 @@ def with_real_parts(
         manifest = manifest.with_calibration(synthetic_defects=synthetic)
     if not has_real:  # pasting leaves marks on a surface, which would now weigh as much as real ones
         table = {k: np.resize(photographed[k], len(v)) if k == SURFACE_SCORE else v for k, v in table.items()}
-    scores = total_scores(table, manifest.postprocessing.rule)
     if has_real:
-        table = {name: values[scores <= outlier_limit(scores)] for name, values in table.items()}
+        table = without_outliers(table, manifest.postprocessing.rule)
         manifest = manifest.with_calibration(source="real piles", parts=len(table[VISIBLE]))
     manifest = (with_limits if has_real else with_pasted_limits)(manifest, table)
     rule = manifest.postprocessing.rule
