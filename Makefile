@@ -14,10 +14,12 @@ test: env
 	$(MAKE) --jobs 2 lint test-plain
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-# The built package judges the sample in an environment that has neither torch nor Detectron2.
+# The built package judges the sample in an environment that has neither torch nor Detectron2, on the newest Python
+# for which the `fit` extra has builds.
 test-plain: env
 	rm -rf build
-	$(BIN)/python -m venv build/plain
+	"$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/build/plain" --override-channels --channel conda-forge \
+		python=$(shell cat .python-version) pip
 	build/plain/bin/python -m pip install --quiet .
 	! build/plain/bin/python -m pip show --quiet torch detectron2
 	cd build/plain && bin/occlusion-anomaly demo --no-progress
@@ -37,5 +39,5 @@ $(ENV)/.created: environment.yml
 
 $(ENV)/.installed: $(ENV)/.created setup.py
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable '.[fit,serve]'
-	$(BIN)/python -m pip install --quiet --no-deps ultralytics==8.4.190  # its own would bring a second OpenCV
+	$(BIN)/python -m pip install --quiet --no-deps ultralytics==8.4.277  # its own would bring a second OpenCV
 	touch $@

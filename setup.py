@@ -30,7 +30,7 @@ setup(
     long_description=(HERE / "README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
-    python_requires=">=3.10",
+    python_requires=">=3.11",  # that of conda-forge's newest Detectron2 for CUDA
     packages=[*find_packages(include=["occlusion_anomaly*"]), "occlusion_anomaly.configs"],
     package_dir={"occlusion_anomaly.configs": "configs"},
     package_data={
@@ -58,7 +58,7 @@ setup(
         "fit": [
             "huggingface_hub>=0.23",
             "joblib>=1.3",
-            "nncf>=3.0",
+            "nncf>=3.5",
             "onnx>=1.17",
             "onnxruntime>=1.20",
             "packaging>=22",

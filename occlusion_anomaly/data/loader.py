@@ -1,6 +1,7 @@
 """A training loader whose n-th sample depends only on the seed and n, so that a resumed run goes on exactly."""
 
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -49,5 +50,8 @@ def training_batches(
     # Tensors would come from workers through shared memory, of which a container has only 64 MB by default.
     workers = cfg.DATALOADER.NUM_WORKERS
     pack: Callable[[list[Record]], Any] = pickle.dumps if workers else list
-    batches = iter(DataLoader(samples, size, sampler=keys, num_workers=workers, collate_fn=pack, generator=Generator()))
+    # From Python 3.14, workers would by default run the caller's script again, and need a mapper that can be pickled.
+    context = "fork" if workers and sys.platform == "linux" else None
+    options: dict[str, Any] = {"num_workers": workers, "collate_fn": pack, "multiprocessing_context": context}
+    batches = iter(DataLoader(samples, size, sampler=keys, generator=Generator(), **options))
     return map(pickle.loads, batches) if workers else batches

@@ -96,7 +96,7 @@ def quantised(graph: bytes, feeds: Feeds) -> bytes:
             nncf.Dataset(feeds),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(feeds),
-            ignored_scope=nncf.IgnoredScope(names=after + exact, validate=False),
+            ignored_scope=nncf.Scope(names=after + exact, validate=False),
             advanced_parameters=advanced,
         )
     return model.SerializeToString()

@@ -9,7 +9,7 @@ from ..inference.openvino_backend import block_telemetry
 
 #: The oldest releases that work. torch's exporter has had the argument ``dynamo`` since 2.5.
 FLOAT_PACKAGES = {"torch": "2.5", "onnx": "1.17", "openvino": "2025.1"}
-INT8_PACKAGES = {"onnxruntime": "1.20", "nncf": "3.0"}
+INT8_PACKAGES = {"onnxruntime": "1.20", "nncf": "3.5"}
 
 
 def check_packages(precision: str) -> None:

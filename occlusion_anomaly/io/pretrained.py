@@ -6,6 +6,8 @@ from pathlib import Path
 
 from ..errors import FileError
 
+MAX_TIMEOUT = 86_400  # seconds
+
 
 def pretrained_folder(source: str, files: Sequence[str], option: str) -> Path:
     """A folder that holds ``files``. ``source`` is one, or a model's name. ``option`` is how `fit` takes a folder."""
@@ -14,8 +16,10 @@ def pretrained_folder(source: str, files: Sequence[str], option: str) -> Path:
         if missing := [name for name in files if not Path(source, name).is_file()]:
             raise FileError(Path(source, missing[0]), "no such weights file")
         return Path(source)
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
+    # A time-out of years, set to mean "never", overflows in the client whenever a connection is not made at once.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, MAX_TIMEOUT)
     try:
         for name in files:
             cached = try_to_load_from_cache(source, name)

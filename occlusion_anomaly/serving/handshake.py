@@ -66,7 +66,7 @@ class Handshake:
     async def _judge(self) -> None:
         try:
             entry = await asyncio.wait_for(asyncio.wrap_future(self.station.trigger()), self.timeout)
-        except (asyncio.TimeoutError, RuntimeError):  # the latter while it stops
+        except (TimeoutError, RuntimeError):  # the latter while it stops
             self._publish(Error.TIME_OUT)
         else:
             failure = Error.NO_CAMERA if self.station.camera_error else Error.NOT_JUDGED

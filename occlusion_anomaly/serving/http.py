@@ -75,7 +75,7 @@ def build_app(station: Station, token: bytes | None) -> FastAPI:
         async def judge() -> Entry:
             try:
                 data = await asyncio.wait_for(_body(request), UPLOAD_SECONDS)
-            except (asyncio.TimeoutError, ClientDisconnect):
+            except (TimeoutError, ClientDisconnect):
                 raise HTTPException(408, f"the body did not arrive within {UPLOAD_SECONDS:.0f} seconds") from None
             return await asyncio.wrap_future(station.inspect(data, name))
 

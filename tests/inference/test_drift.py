@@ -127,11 +127,11 @@ def test_calibrate_takes_up_a_moved_camera_and_a_new_lamp(inspector, pile, tmp_p
     calibrate(folder, tmp_path / "good")
     calibrated = Inspector(folder)
     assert calibrated.manifest.image_quality.conditions.zoom == pytest.approx(1.4, rel=0.03)
-    before, after = (
-        [part.anomaly_scores["head"] for part in sorted(result.parts, key=lambda part: part.angle) if part.score > 0.8]
-        for result in (inspector(pile), calibrated(moved(pile)))
-    )
-    assert after == pytest.approx(before, abs=1.5)
+    before, after = inspector(pile).parts, calibrated(moved(pile)).parts
+    pairs = [(old, new) for old in before for new in after if abs(old.angle - new.angle) < 5]
+    assert len(pairs) >= 4  # the fifth fork lies along another, and its pose is in doubt
+    for old, new in pairs:
+        assert new.anomaly_scores["head"] == pytest.approx(old.anomaly_scores["head"], abs=1.5)
     with pytest.raises(InputError):
         calibrated(pile)
 
@@ -145,8 +145,9 @@ def plain():
     return inspector
 
 
-def test_no_part_passes_in_piles_that_overflow_their_crops(plain):
-    results = [plain.judge("", zoom(1.3)(cv2.imread(str(path)))) for path in PILES]
+@pytest.mark.parametrize("factor", [1.2, 1.3])
+def test_no_part_passes_in_piles_that_overflow_their_crops(plain, factor):
+    results = [plain.judge("", zoom(factor)(cv2.imread(str(path)))) for path in PILES]
     assert not [part for result in results for part in result.parts if part.verdict == "good"]
 
 

@@ -7,10 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from conftest import MODEL, PILES, cli, results_in
 
 from occlusion_anomaly.inference.inspector import Inspector
+from occlusion_anomaly.io.images import read_image
 from occlusion_anomaly.io.output_folder import new_run
 
 KILLED = """
@@ -58,8 +60,10 @@ def test_a_run_that_is_cut_off_keeps_its_verdicts_and_the_earlier_ones_and_says_
 
 
 def test_an_image_that_needs_too_much_memory_costs_only_itself(tmp_path, monkeypatch):
-    def call(self, image, *arguments, calls=iter(range(9)), original=type(Inspector(MODEL).predictor).__call__, **more):  # noqa: B008
-        if next(calls) == 1:
+    original, second = type(Inspector(MODEL).predictor).__call__, read_image(PILES[1])
+
+    def call(self, image, *arguments, **more):
+        if np.array_equal(image, second):
             raise MemoryError
         return original(self, image, *arguments, **more)
 

@@ -65,6 +65,12 @@ def _typical_score(parts: Sequence[Part]) -> float:
     return float(np.median([part.anomaly_score for part in parts] or [np.inf]))
 
 
+def _pass_better(parts: Sequence[Part], others: Sequence[Part]) -> bool:
+    """Those that pass have lower scores than the ``others`` that do, and are not far fewer."""
+    own, other = ([part for part in each if part.verdict == "good"] for each in (parts, others))
+    return 2 * len(own) >= len(other) and _typical_score(own) < _typical_score(other)
+
+
 def _in_words(ratios: np.ndarray) -> str:
     return "{:.2f} times as bright in blue, {:.2f} in green and {:.2f} in red".format(*ratios)
 
@@ -169,11 +175,14 @@ class Frame:
         is_crowd = len(self._seen.parts) >= MIN_WITNESSES and not are_broken
         is_off, passing = abs(change) > conditions.size_tolerance, _passing(self._seen.parts)
         size, wrong = float(np.exp(change)) if is_off else OVERFLOWING, is_off and passing > 0
+        in_doubt = False
         if not wrong and is_crowd and (is_off or (failing and not passing) or self._parts_are_too_wide()):
             resized = self._seen.zoomed(size).parts  # parts that fit at no other size are simply defective
             is_better = not passing or _typical_score(resized) < _typical_score(self._seen.parts)
             wrong = is_better and _passing(resized) > max(passing, not is_off)
-        if wrong and not is_crowd:  # one or two odd parts, or a batch of broken ones, say nothing of the camera
+            in_doubt = _pass_better(resized, self._seen.parts)
+        # One or two odd parts, or a batch of broken ones, say nothing of the camera.
+        if (wrong and not is_crowd) or (in_doubt and not wrong):
             rule = self.predictor.config.rule
             score = math.nextafter(rule.threshold - rule.unsure_margin, math.inf)
             self._seen.parts = [
