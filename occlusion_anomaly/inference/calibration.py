@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import compress
 from os import PathLike
 from pathlib import Path
@@ -111,13 +111,13 @@ def with_all_scores(manifest: Manifest) -> Manifest:
     return manifest.with_rule(weights=dict.fromkeys(possible, 0.0) | config.rule.weights)
 
 
-def with_weights(manifest: Manifest, good: Table, unless_worse: bool = False) -> Manifest:
+def with_weights(manifest: Manifest, good: Table, unless_worse: bool = False, kept: Collection[str] = ()) -> Manifest:
     """Weigh the named scores, on the `score_table` of ``good`` parts and on the model's synthetic defects."""
     head = manifest.with_rule(weights={HEAD_SCORE: 1.0}).postprocessing.rule
     defective = {name: np.array(values) for name, values in manifest.calibration.synthetic_defects.items()}
     tables = [{**table, HEAD_SCORE: total_scores(table, head)} for table in (good, defective)]
     of_good, of_defective = ({k: v for k, v in table.items() if k != VISIBLE} for table in tables)
-    weights, offsets = weigh_scores(of_good, of_defective, unless_worse)
+    weights, offsets = weigh_scores(of_good, of_defective, unless_worse, kept)
     return manifest.with_rule(weights=weights, offsets=offsets)
 
 

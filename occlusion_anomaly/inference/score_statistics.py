@@ -1,7 +1,7 @@
 """Weights and limits for anomaly scores, from the scores of good parts and of synthetic defects."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import NormalDist
 
 import numpy as np
@@ -62,12 +62,16 @@ def _median_and_spread(scores: np.ndarray) -> tuple[float, float]:
 
 
 def weigh_scores(
-    good: Mapping[str, np.ndarray], defective: Mapping[str, np.ndarray], unless_worse: bool = False
+    good: Mapping[str, np.ndarray],
+    defective: Mapping[str, np.ndarray],
+    unless_worse: bool = False,
+    kept: Collection[str] = (),
 ) -> tuple[dict[str, float], dict[str, float]]:
     """A `VerdictRule`'s weights and offsets, from the named scores of good and of defective parts.
 
     A score is added to the head's if more defects are then caught at the same false-reject rates; with ``unless_worse``
     it is enough that no fewer are. One that is noise for this part, as the surface is where parts glint, is left out.
+    Those in ``kept`` are added in any case.
     """
 
     def recall(totals: Sequence[np.ndarray]) -> float:
@@ -80,6 +84,7 @@ def weigh_scores(
         median, spread = _median_and_spread(good[name])
         offset, weight = median + OFFSET * spread, GAIN * _median_and_spread(good[HEAD_SCORE])[1] / spread
         more = [t + weight * np.maximum(s[name] - offset, 0) for t, s in zip(totals, (good, defective), strict=True)]
-        if recall(more) > recall(totals) + (-MAX_LOSS if unless_worse else CHANCE / math.sqrt(len(totals[0]))):
+        least_gain = -MAX_LOSS if unless_worse else CHANCE / math.sqrt(len(totals[0]))
+        if name in kept or recall(more) > recall(totals) + least_gain:
             weights[name], offsets[name], totals = round(weight, 4), round(offset, 4), more
     return weights, offsets

@@ -122,6 +122,7 @@ def test_a_score_that_is_noise_gets_no_weight():
     defective["useful"][1000:] += 3
     weights, offsets = weigh_scores(good, defective)
     assert (set(weights), set(offsets)) == ({"head", "useful"}, {"useful"})
+    assert "noise" in weigh_scores(good, defective, kept=["noise"])[0]
 
 
 def test_marks_of_pasting_in_a_further_score_do_not_loosen_the_limits(inspector):

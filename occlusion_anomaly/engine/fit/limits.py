@@ -1,7 +1,7 @@
 """The stage of `fit` that learns what good parts and the line look like, and sets the verdict rule."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -137,9 +137,12 @@ def with_outlines_and_surfaces(
 
 
 def from_pasted_scenes(
-    inspector: Inspector, held_out: PartLibrary, trainer: Trainer, progress: bool
+    inspector: Inspector, held_out: PartLibrary, trainer: Trainer, progress: bool, kept: Collection[str] = ()
 ) -> tuple[Manifest, Table]:
-    """The inspector's manifest with its rule set on scenes of ``held_out`` parts, and the good ones' scores there."""
+    """The inspector's manifest with its rule set on scenes of ``held_out`` parts, and the good ones' scores there.
+
+    The scores in ``kept`` stay in the rule.
+    """
     inspector.use(with_all_scores(inspector.manifest))
     manifest, count = inspector.manifest, min(MAX_SCENES, max(MIN_SCENES, trainer.iter // 5))
     good, defective = map(score_table, _parts_in_scenes(inspector.predictor, trainer.cfg, held_out, count, progress))
@@ -153,8 +156,9 @@ def from_pasted_scenes(
     manifest = manifest.with_calibration(synthetic_defects=saved)
     manifest = manifest.with_rule(occlusion_correction=occlusion_correction(good[HEAD_SCORE], good[VISIBLE]))
     # Pasting leaves marks that only the further scores see, so these scenes understate what those scores are worth.
-    trusted = {name: values for name, values in good.items() if name != SURFACE_SCORE or not may_be_metal(held_out)}
-    return with_pasted_limits(with_weights(manifest, trusted, unless_worse=True), good), good
+    doubted = [SURFACE_SCORE] * may_be_metal(held_out)
+    trusted = {name: values for name, values in good.items() if name not in doubted or name in kept}
+    return with_pasted_limits(with_weights(manifest, trusted, unless_worse=True, kept=kept), good), good
 
 
 def may_be_metal(library: PartLibrary) -> bool:

@@ -61,10 +61,12 @@ def set_limits(
     else:
         held_out = read_library(old.folder / layout.HELD_OUT_LIBRARY)
     save_library(inspector.folder / layout.HELD_OUT_LIBRARY, held_out)
-    manifest, pasted = from_pasted_scenes(inspector, held_out, trainer, progress)
+    used = [name for name, weight in old.manifest.postprocessing.rule.weights.items() if weight and not data.new_types]
+    manifest, pasted = from_pasted_scenes(inspector, held_out, trainer, progress, used)
     # So few scenes would measure the occlusion correction worse than `fit` has.
     inspector.use(manifest.with_rule(occlusion_correction=old.manifest.postprocessing.rule.occlusion_correction))
-    inspector.use(_with_real_limits(inspector, pasted, old.folder, data.trained + data.earlier, data.held, progress))
+    trained = data.trained + data.earlier
+    inspector.use(_with_real_limits(inspector, pasted, old.folder, trained, data.held, used, progress))
 
 
 def _with_real_limits(
@@ -73,6 +75,7 @@ def _with_real_limits(
     old: Path,
     trained: Sequence[CorrectedPhoto],
     held: Sequence[CorrectedPhoto],
+    kept: Sequence[str],
     progress: bool,
 ) -> Manifest:
     """From the piles that the old model was calibrated on, the held-out corrections, and all real defects."""
@@ -87,7 +90,8 @@ def _with_real_limits(
     )
     parts = [part for _, part in good] + [part for label, part in unseen if not label.defective]
     defective = [part for label, part in seen + unseen if label.defective]
-    return with_real_parts(manifest, pasted, parts, [part for label, part in seen if not label.defective], defective)
+    fitted = [part for label, part in seen if not label.defective]
+    return with_real_parts(manifest, pasted, parts, fitted, defective, kept)
 
 
 def log_comparison(inspector: Inspector, trained: Sequence[CorrectedPhoto], held: Sequence[CorrectedPhoto]) -> None:

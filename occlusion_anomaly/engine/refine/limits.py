@@ -1,7 +1,7 @@
 """Set a refined model's weights and limits, with real defects beside the synthetic ones."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -26,12 +26,18 @@ MAX_UNSURE_RATE = 0.1
 
 
 def with_real_parts(
-    manifest: Manifest, pasted: Table, unseen: Sequence[Part], trained: Sequence[Part], defective: Sequence[Part]
+    manifest: Manifest,
+    pasted: Table,
+    unseen: Sequence[Part],
+    trained: Sequence[Part],
+    defective: Sequence[Part],
+    kept: Collection[str] = (),
 ) -> Manifest:
     """``manifest`` has its rule from the ``pasted`` good parts. ``unseen`` and ``trained`` are real good ones.
 
     The limits are those of the unseen parts, or of the pasted ones if these are few. Real defects can only lower them,
-    and never so far that twice as many good parts as otherwise lie above them.
+    and never so far that twice as many good parts as otherwise lie above them. The scores in ``kept`` stay in the
+    rule, since a few corrections cannot show that one is of no use.
     """
     has_real = len(unseen) >= MIN_UNSEEN
     synthetic, real = manifest.calibration.synthetic_defects, score_table(defective)
@@ -43,7 +49,7 @@ def with_real_parts(
     if len(unseen) + len(trained) >= MIN_PILE_PARTS:
         photographed = score_table([*unseen, *trained])
         manifest = with_weights(
-            manifest.with_calibration(synthetic_defects=both or synthetic), photographed, not has_real
+            manifest.with_calibration(synthetic_defects=both or synthetic), photographed, not has_real, kept
         )
         manifest = manifest.with_calibration(synthetic_defects=synthetic)
     if not has_real:  # pasting leaves marks on a surface, which would now weigh as much as real ones

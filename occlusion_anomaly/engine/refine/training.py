@@ -27,7 +27,7 @@ from .corrections import CorrectedPhoto
 from .new_types import grown
 
 logger = logging.getLogger(__name__)
-LR_FACTOR, REAL_SHARE = 0.3, 0.6
+LR_FACTOR, REAL_SHARE = 0.08, 0.6
 MOVED_FROM, MOVED_SHARE = 0.5, 0.25  # the progress, and the share of pasted parts
 MIN_WEIGHT = 4  # that the earlier photos have together, in new ones; with many of those, they have half as much
 MAX_SEARCHED = 16  # photos in which real defects are located
