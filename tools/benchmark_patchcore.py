@@ -12,7 +12,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, metavar="MODEL")
     parser.add_argument("data", type=Path, metavar="SET_DIR", help="laid out as datasets/README.md says")
-    parser.add_argument("--piles", type=int, metavar="N", help="use the first N, and as many singles (default: all)")
+    parser.add_argument("--piles", type=int, metavar="N", help="use the first N (default: all)")
     args = parser.parse_args()
     print(score_baselines(args.data, args.model, args.piles))
 

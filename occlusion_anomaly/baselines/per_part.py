@@ -23,6 +23,7 @@ from ..inference.inspector import Inspector
 from ..inference.score_statistics import upper_limit
 from ..io.labels.load import load_labels
 from ..io.manifest import DEFAULT_FALSE_REJECT
+from ..io.pretrained import configure_hub
 from ..io.rle import decode_region
 from ..modeling.blocks import Normalise
 from ..structures import poses
@@ -109,10 +110,12 @@ class PartBaseline:
 
 
 def score_baselines(data: Path, model: Path, limit: int | None) -> str:
-    """A Markdown table for the first ``limit`` images of a set's singles and piles, beside ``model``'s own verdicts."""
+    """A Markdown table for a set's singles and its first ``limit`` piles, beside ``model``'s own verdicts."""
     if not find_spec("anomalib"):
-        raise InputError("these baselines need anomalib: pip install '.[patchcore]'")
-    splits = {name: load_labels(data / name / "labels.json").records[:limit] for name in ("singles", "piles")}
+        raise InputError("these baselines need anomalib: pip install --upgrade pillow, then pip install '.[patchcore]'")
+    configure_hub()
+    singles, piles = (load_labels(data / name / "labels.json").records for name in ("singles", "piles"))
+    splits = {"singles": singles, "piles": piles[:limit]}
     rows, inspector = [], Inspector(model)
     ours: dict[str, list[dict[str, Any]]] = {}
 
