@@ -31,6 +31,7 @@ MIN_BATCH = 20
 LARGER = 0.7  # the quantile of the parts' sizes that stands for all
 OVERFLOWING = 1.25  # a size that the crop does not hold
 MAX_AREA_RATIO = 1.06  # from which that size is tried
+SCORE_NOISE = 0.5  # in log odds: by so much good parts of varied size may score better at a wrong scale
 CALIBRATE = "if the change is to stay, run `calibrate`"
 
 
@@ -68,7 +69,7 @@ def _typical_score(parts: Sequence[Part]) -> float:
 def _pass_better(parts: Sequence[Part], others: Sequence[Part]) -> bool:
     """Those that pass have lower scores than the ``others`` that do, and are not far fewer."""
     own, other = ([part for part in each if part.verdict == "good"] for each in (parts, others))
-    return 2 * len(own) >= len(other) and _typical_score(own) < _typical_score(other)
+    return 2 * len(own) >= len(other) and _typical_score(own) < _typical_score(other) - SCORE_NOISE
 
 
 def _in_words(ratios: np.ndarray) -> str:
