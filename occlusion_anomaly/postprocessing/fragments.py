@@ -23,16 +23,19 @@ def join_fragments(
         return config.rule.score_so_far(each.anomaly_scores, each.visible_fraction)
 
     joined: list[Detection] = []
-    defective: list[int] = []
+    centres = np.full((len(detections), 2), np.inf)  # of the defective ones among those
     for part in detections:
-        if part.is_rejected(config):
-            index = next((i for i in defective if _one_part(joined[i], part, decoder, scale, config)), None)
+        if part.view and part.is_rejected(config):
+            reach = config.fragment_max_distance * decoder.lengths[part.category_id] * scale
+            near = np.flatnonzero(np.hypot(*(centres - part.view.centre).T) <= reach).tolist()
+            index = next((i for i in near if _one_part(joined[i], part, decoder, scale, config)), None)
             if index is not None:
                 first = joined[index]
-                region = joined_masks((first.region, part.region))
-                joined[index] = replace(max(first, part, key=anomaly_score), region=region, score=first.score)
+                worse = max(first, part, key=anomaly_score)
+                joined[index] = replace(worse, region=joined_masks((first.region, part.region)), score=first.score)
+                centres[index] = part.view.centre if worse is part else centres[index]
                 continue
-            defective.append(len(joined))
+            centres[len(joined)] = part.view.centre
         joined.append(part)
     return joined
 
@@ -41,7 +44,7 @@ def _one_part(
     first: Detection, second: Detection, decoder: ProposalDecoder, scale: float, config: PostprocessingConfig
 ) -> bool:
     length, width, period = decoder.class_table[:, first.category_id] * (scale, scale, 1)
-    if first.category_id != second.category_id or abs(first.region.x - second.region.x) > 2 * length:
+    if first.category_id != second.category_id:
         return False
     assert first.view is not None
     assert second.view is not None
