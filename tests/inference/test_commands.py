@@ -69,7 +69,9 @@ def test_an_interrupted_run_keeps_what_it_judged(tmp_path, monkeypatch, number):
 
     monkeypatch.setattr(Inspector, "judge", inspect)
     assert cli("inspect", MODEL, PILES[0].parent, "--out", tmp_path) == 130
-    assert [image["file_name"] for image in results_in(tmp_path)["images"]] == [path.name for path in PILES[:5]]
+    names = [image["file_name"] for image in results_in(tmp_path)["images"]]
+    assert names == [path.name for path in PILES[: len(names)]]
+    assert 5 <= len(names) <= 5 + 3  # up to three more were being judged beside the fifth
     assert "in 5 images" in (page := (tmp_path / "report.html").read_text())
     assert ("has not finished" in page, results_in(tmp_path)["finished"]) == (True, False)
 
