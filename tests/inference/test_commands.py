@@ -68,10 +68,10 @@ def test_an_interrupted_run_keeps_what_it_judged(tmp_path, monkeypatch, number):
         return original(self, name, image)
 
     monkeypatch.setattr(Inspector, "judge", inspect)
+    # One at a time, so that the count is exact. test_video.py interrupts images that are judged side by side.
+    monkeypatch.setattr("occlusion_anomaly.inference.inspector.prefetch", lambda work, items, _: map(work, items))
     assert cli("inspect", MODEL, PILES[0].parent, "--out", tmp_path) == 130
-    names = [image["file_name"] for image in results_in(tmp_path)["images"]]
-    assert names == [path.name for path in PILES[: len(names)]]
-    assert 5 <= len(names) <= 5 + 3  # up to three more were being judged beside the fifth
+    assert [image["file_name"] for image in results_in(tmp_path)["images"]] == [path.name for path in PILES[:5]]
     assert "in 5 images" in (page := (tmp_path / "report.html").read_text())
     assert ("has not finished" in page, results_in(tmp_path)["finished"]) == (True, False)
 

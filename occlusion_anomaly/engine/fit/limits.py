@@ -156,8 +156,8 @@ def from_pasted_scenes(
     manifest = manifest.with_calibration(synthetic_defects=saved)
     manifest = manifest.with_rule(occlusion_correction=occlusion_correction(good[HEAD_SCORE], good[VISIBLE]))
     # Pasting leaves marks that only the further scores see, so these scenes understate what those scores are worth.
-    doubted = [SURFACE_SCORE] * may_be_metal(held_out)
-    trusted = {name: values for name, values in good.items() if name not in doubted or name in kept}
+    trusts_surface = SURFACE_SCORE in kept or not may_be_metal(held_out)
+    trusted = {name: values for name, values in good.items() if name != SURFACE_SCORE or trusts_surface}
     return with_pasted_limits(with_weights(manifest, trusted, unless_worse=True, kept=kept), good), good
 
 
